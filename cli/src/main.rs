@@ -1,0 +1,3 @@
+//! The opsmith command.
+
+fn main() {}

@@ -1,0 +1,5 @@
+//! Tensors, devices and the tape that opsmith's generated ops run on.
+
+mod element;
+
+pub use element::DType;

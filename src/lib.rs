@@ -1,0 +1,1 @@
+//! Write a tensor op once.

@@ -2,6 +2,69 @@
 
 use std::fmt;
 
+pub use half::{bf16, f16};
+
+/// A type that a tensor can hold: `f16`, `bf16`, `f32`, `f64`, `u8`, `i32`, `i64` or `bool`.
+///
+/// This trait is sealed.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a tensor element type",
+    note = "the element types are f16, bf16, f32, f64, u8, i32, i64 and bool"
+)]
+pub trait Element: sealed::Sealed + Copy + Send + Sync + fmt::Debug + PartialEq + 'static {
+    /// This type, as a run-time value.
+    const DTYPE: DType;
+
+    /// The type that kernels compute in: `f32` for the half types, otherwise the type itself.
+    #[doc(hidden)]
+    type Compute: Element<Compute = Self::Compute>;
+
+    /// What a scalar parameter of this type is at a call: `f64` for floats, `i64` for integers
+    /// and `bool` for `bool`.
+    type Scalar: Element;
+}
+
+/// An element type with arithmetic: all but `bool`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a numeric element type",
+    note = "the numeric element types are f16, bf16, f32, f64, u8, i32 and i64"
+)]
+pub trait Num: Element {}
+
+/// A floating-point element type: `f16`, `bf16`, `f32` or `f64`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a floating-point element type",
+    note = "the floating-point element types are f16, bf16, f32 and f64"
+)]
+pub trait Float: Num<Scalar = f64> {}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+macro_rules! elements {
+    ($($ty:ty: $dtype:ident, $compute:ty, $scalar:ty $(, $class:ident)*;)*) => {$(
+        impl sealed::Sealed for $ty {}
+        impl Element for $ty {
+            const DTYPE: DType = DType::$dtype;
+            type Compute = $compute;
+            type Scalar = $scalar;
+        }
+        $(impl $class for $ty {})*
+    )*};
+}
+
+elements! {
+    f16: F16, f32, f64, Num, Float;
+    bf16: BF16, f32, f64, Num, Float;
+    f32: F32, f32, f64, Num, Float;
+    f64: F64, f64, f64, Num, Float;
+    u8: U8, u8, i64, Num;
+    i32: I32, i32, i64, Num;
+    i64: I64, i64, i64, Num;
+    bool: Bool, bool, bool;
+}
+
 /// An element type, as a run-time value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

@@ -2,4 +2,4 @@
 
 mod element;
 
-pub use element::DType;
+pub use element::{DType, Element, Float, Num, bf16, f16};

@@ -1,0 +1,109 @@
+//! Finds the library behind cudarc's driver calls: NVIDIA's, or the simulator.
+//!
+//! cudarc binds to one library for the life of the process and panics if it is missing or lacks a symbol, so nothing
+//! may call it before [`load`] has succeeded.
+
+use std::ffi::{c_int, c_uint};
+use std::sync::{Mutex, PoisonError};
+
+use libloading::Library;
+
+/// What answers the driver calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Driver {
+    /// NVIDIA's driver, and so a GPU.
+    Real,
+    /// The PTX interpreter of `opsmith-sim`.
+    Sim,
+}
+
+/// The versioned name, because the bare `libcuda.so` may be a toolkit's link-time stub.
+const REAL_LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+
+/// The newest calls that the runtime makes. A driver that has these has all the others.
+const NEWEST_SYMBOLS: [&str; 4] =
+    ["cuMemAllocAsync", "cuMemFreeAsync", "cuDeviceGetDefaultMemPool", "cuMemPoolSetAttribute"];
+
+const ERROR_STUB_LIBRARY: c_int = 34;
+const ERROR_NO_DEVICE: c_int = 100;
+
+static LOADED: Mutex<Option<Driver>> = Mutex::new(None);
+
+/// Loads and initialises `driver`, after which cudarc's driver calls work. The error says what is missing.
+pub(crate) fn load(driver: Driver) -> Result<(), String> {
+    let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
+    match (*loaded, driver) {
+        (Some(Driver::Real), Driver::Real) | (Some(Driver::Sim), Driver::Sim) => return Ok(()),
+        (Some(Driver::Real), Driver::Sim) => {
+            return Err("this process already uses NVIDIA's driver, and the simulator cannot share a process with it: \
+                        run the simulated work in a process of its own"
+                .into());
+        }
+        (Some(Driver::Sim), Driver::Real) => {
+            // A missing driver is the more useful thing to hear, and does not depend on the order of the calls.
+            open_real()?;
+            return Err("this process already uses the simulator, and NVIDIA's driver cannot share a process with it: \
+                        run the GPU work in a process of its own"
+                .into());
+        }
+        (None, Driver::Real) => load_real()?,
+        (None, Driver::Sim) => sim::load()?,
+    }
+    *loaded = Some(driver);
+    Ok(())
+}
+
+/// The ordinal to hand to `cuDeviceGet` for `driver`'s device `index`. One too large to exist stays too large.
+pub(crate) fn ordinal(_driver: Driver, index: usize) -> i32 {
+    i32::try_from(index).unwrap_or(i32::MAX)
+}
+
+/// The simulator's account of the calling thread's last driver error.
+pub(crate) fn fault_text() -> Option<String> {
+    sim::fault_text()
+}
+
+fn open_real() -> Result<Library, String> {
+    // SAFETY: NVIDIA's driver has no initialiser with preconditions.
+    unsafe { Library::new(REAL_LIBRARY) }.map_err(|_| {
+        format!(
+            "no NVIDIA driver: {REAL_LIBRARY} could not be loaded. Install the driver from your distribution or \
+             nvidia.com; in a container, pass the GPU through (`docker run --gpus all`)"
+        )
+    })
+}
+
+fn load_real() -> Result<(), String> {
+    let library = open_real()?;
+    for name in NEWEST_SYMBOLS {
+        // SAFETY: the symbol is only looked up, never used.
+        if unsafe { library.get::<*const ()>(name) }.is_err() {
+            return Err(format!("the NVIDIA driver is too old: it lacks {name}. Install one for CUDA 11.2 or later"));
+        }
+    }
+    // SAFETY: this is the documented signature of `cuInit`.
+    let init = unsafe { library.get::<unsafe extern "C" fn(c_uint) -> c_int>("cuInit") }
+        .map_err(|_| format!("{REAL_LIBRARY} is not an NVIDIA driver: it lacks cuInit"))?;
+    // SAFETY: `cuInit` may be called at any time, with zero flags.
+    let status = unsafe { init(0) };
+    // The driver may have started threads, so it is never unloaded.
+    std::mem::forget(library);
+    match status {
+        0 => Ok(()),
+        ERROR_NO_DEVICE => Err("the NVIDIA driver sees no GPU: check `nvidia-smi` and CUDA_VISIBLE_DEVICES".into()),
+        ERROR_STUB_LIBRARY => {
+            Err(format!("{REAL_LIBRARY} is the toolkit's stub, not a driver: take `stubs` off the library path"))
+        }
+        _ => Err(format!("the NVIDIA driver failed to start (cuInit gave error {status}): check `nvidia-smi`")),
+    }
+}
+
+mod sim {
+    pub(super) fn load() -> Result<(), String> {
+        Err("this build has no simulator: enable the cargo feature `sim` of opsmith".into())
+    }
+
+    pub(super) fn fault_text() -> Option<String> {
+        None
+    }
+}

@@ -1,1 +1,8 @@
-//! The compiler of opsmith's op language.
+//! The compiler of opsmith's op language: syntax in, Rust tokens and CUDA text out.
+//!
+//! This crate serves opsmith's macros. Its interface is not stable.
+
+#![allow(missing_docs)]
+
+pub mod ir;
+pub mod signature;

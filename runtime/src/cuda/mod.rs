@@ -1,0 +1,16 @@
+//! What lies under tensors on a GPU: contexts, streams, memory, and kernels from source to launch.
+
+mod context;
+mod disk_cache;
+pub mod doctor;
+mod driver;
+mod error;
+mod gpu;
+pub mod images;
+mod modules;
+pub mod nvrtc;
+
+pub(crate) use driver::Driver;
+pub(crate) use error::CudaError;
+pub(crate) use gpu::{Gpu, GpuBlock};
+pub(crate) use modules::{Function, SourceKey};

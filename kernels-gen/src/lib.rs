@@ -4,5 +4,8 @@
 
 #![allow(missing_docs)]
 
+pub mod emit;
 pub mod ir;
+pub mod plan;
+pub mod schedule;
 pub mod signature;

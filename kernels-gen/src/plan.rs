@@ -3,7 +3,7 @@
 use crate::ir::{Block, BufferId, Extent, Func, Stmt, Table, Value};
 
 /// One direction of an op, ready to print.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Plan {
     /// Holds the values and buffers that the steps name. Its body is empty.
     pub func: Func,

@@ -3,7 +3,7 @@
 use crate::ir::{AxisId, Extent, Ty};
 
 /// An op's interface.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Signature {
     pub name: syn::Ident,
     pub visibility: syn::Visibility,

@@ -45,7 +45,7 @@ ids! {
 }
 
 /// One direction of an op.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Func {
     pub signature: Signature,
     pub values: Vec<ValueInfo>,

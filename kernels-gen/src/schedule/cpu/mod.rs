@@ -1,0 +1,4 @@
+//! Schedules a nest for the CPU.
+
+#[derive(Clone, Debug)]
+pub struct Launch {}

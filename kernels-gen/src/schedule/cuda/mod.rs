@@ -1,0 +1,4 @@
+//! Schedules a nest for CUDA.
+
+#[derive(Clone, Debug)]
+pub struct Launch {}

@@ -1,0 +1,4 @@
+//! Decides what runs on the host, what each kernel does, and how its loops meet the hardware.
+
+pub mod cpu;
+pub mod cuda;

@@ -4,8 +4,11 @@
 
 #![allow(missing_docs)]
 
+mod compile;
 pub mod emit;
 pub mod ir;
 pub mod plan;
 pub mod schedule;
 pub mod signature;
+
+pub use compile::Compiled;

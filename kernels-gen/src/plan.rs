@@ -1,6 +1,11 @@
 //! The scheduled form of a function: what the host does, and the kernels that it launches.
 
-use crate::ir::{Block, BufferId, Extent, Func, Stmt, Table, Value};
+use std::collections::BTreeSet;
+
+use crate::ir::{
+    Block, BufferId, Expr, Extent, Func, Loop, Query, Range, Stmt, Table, Value, for_each_stmt,
+    free_values,
+};
 
 /// One direction of an op, ready to print.
 #[derive(Clone)]
@@ -14,16 +19,27 @@ pub struct Plan {
 pub enum Step {
     /// Runs on the host and touches no element: scalars, checks, sizes, allocations, intrinsics.
     Host(Stmt),
-    If { condition: Value, arms: [Vec<Step>; 2] },
+    If {
+        condition: Value,
+        arms: [Vec<Step>; 2],
+    },
     /// Repeats for each item of a list.
-    Each { var: Value, length: Extent, body: Vec<Step> },
+    Each {
+        var: Value,
+        length: Extent,
+        body: Vec<Step>,
+    },
     /// Work for the device, before it is scheduled for one.
     Nest(Nest),
     Cpu(Box<crate::schedule::cpu::Launch>),
     Cuda(Box<crate::schedule::cuda::Launch>),
     /// Gives `to` the memory of `from` if their types agree and nothing else holds it. Otherwise
     /// `copy` allocates and fills `to`.
-    Adopt { from: BufferId, to: BufferId, copy: Vec<Step> },
+    Adopt {
+        from: BufferId,
+        to: BufferId,
+        copy: Vec<Step>,
+    },
     /// Refuses the call now if a kernel's check failed, so that nothing is overwritten after one.
     Settle,
     Free(BufferId),
@@ -60,3 +76,57 @@ pub enum Argument {
 }
 
 pub const STRETCH_WORDS: usize = 17;
+
+impl Nest {
+    /// The nest as plain loops.
+    pub fn to_block(&self) -> Block {
+        self.grid.iter().rev().fold(self.body.clone(), |body, &(var, extent)| {
+            vec![Stmt::For(Loop { var, range: Range::Over(extent), body, folds: Vec::new() })]
+        })
+    }
+
+    /// All that a kernel needs from the host. Literal extents are left out.
+    pub fn arguments(&self, func: &Func) -> Vec<Argument> {
+        arguments(func, &self.to_block())
+    }
+}
+
+/// All that `block` needs from the host. Literal extents are left out.
+pub fn arguments(func: &Func, block: &[Stmt]) -> Vec<Argument> {
+    let mut needed: BTreeSet<_> = free_values(block).into_iter().map(Argument::Value).collect();
+    let (mut buffers, mut own, mut extents) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+    for_each_stmt(block, &mut |stmt| {
+        buffers.extend(stmt.read().or(stmt.written()).or(stmt.allocated()));
+        own.extend(stmt.allocated());
+        match *stmt {
+            Stmt::For(Loop { range: Range::Over(extent), .. }) => _ = extents.insert(extent),
+            Stmt::Let(_, Expr::Query(Query::Size(axis))) => _ = extents.insert(Extent::Axis(axis)),
+            Stmt::Let(_, Expr::Lookup(table, _)) => _ = needed.insert(Argument::Table(table)),
+            Stmt::Let(_, Expr::Stretch { param, group, .. }) => {
+                _ = needed.insert(Argument::Stretch { param, group })
+            }
+            _ => {}
+        }
+    });
+    for &buffer in &buffers {
+        needed.extend((!own.contains(&buffer)).then_some(Argument::Buffer(buffer)));
+        for (position, &extent) in func[buffer].shape.iter().enumerate() {
+            match extent {
+                Extent::Broadcast(_) => {
+                    _ = needed.insert(Argument::BroadcastSize(buffer, position))
+                }
+                Extent::Axis(axis) if func.is_ragged(extent) => {
+                    _ = needed.insert(Argument::Table(Table::ItemSizes(axis)))
+                }
+                _ => _ = extents.insert(extent),
+            }
+        }
+    }
+    needed.extend(
+        extents
+            .into_iter()
+            .filter(|extent| !matches!(extent, Extent::Literal(_)))
+            .map(Argument::Size),
+    );
+    needed.into_iter().collect()
+}

@@ -5,21 +5,27 @@
 //! another wrote, so any loop may run in parallel as far as its [`Write`]s allow. Every buffer is
 //! dense and row-major, and all of its writes come before all of its reads.
 
+mod build;
 mod fault;
 mod prim;
 mod print;
+mod route;
 mod verify;
 mod walk;
 
 use std::ops::{Index, IndexMut};
 
+pub use build::Builder;
 pub use fault::{Fault, Place};
 pub use prim::{DType, Limit, Literal, Monoid, Prim, Ty};
 pub use print::Printer;
+pub use route::{Needs, Route, Turn, block_at, routes};
 pub use verify::verify;
-pub use walk::{Renaming, any_stmt, for_each_stmt, for_each_stmt_mut};
+pub use walk::{
+    Renaming, any_stmt, for_each_stmt, for_each_stmt_mut, free_values, retain_stmts, rewrite_stmts,
+};
 
-use crate::signature::Signature;
+use crate::signature::{AxisKind, Passing, Signature};
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident),*) => {$(
@@ -338,6 +344,27 @@ impl Func {
     pub fn new_fault(&mut self, fault: Fault) -> FaultId {
         self.faults.push(fault);
         FaultId(self.faults.len() - 1)
+    }
+
+    /// Rebuilds the body with [`rewrite_stmts`].
+    pub fn rewrite(&mut self, mut rewrite: impl FnMut(&mut Builder, Stmt)) {
+        let body = std::mem::take(&mut self.body);
+        let mut builder = Builder::new(self);
+        rewrite_stmts(&mut builder, body, &mut rewrite);
+        self.body = builder.take();
+    }
+
+    /// Whether a buffer is a list of tensors, each with memory of its own.
+    pub fn is_list(&self, buffer: BufferId) -> bool {
+        let (Role::Input(param) | Role::Gradient(param)) = self[buffer].role else { return false };
+        self.signature
+            .tensors()
+            .any(|(at, tensor)| at == param && matches!(tensor.passing, Passing::List(_)))
+    }
+
+    /// Whether the extent's size differs between the items of a list.
+    pub fn is_ragged(&self, extent: Extent) -> bool {
+        matches!(extent, Extent::Axis(axis) if matches!(self.signature.axis(axis).kind, AxisKind::Each { .. }))
     }
 
     pub fn buffer_ids(&self) -> impl Iterator<Item = BufferId> + use<> {

@@ -1,8 +1,11 @@
 //! Visiting and copying statements.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use super::{Block, BufferId, Expr, Extent, Func, IntrinsicKind, Query, Range, Role, Stmt, Value};
+use super::{
+    Block, BufferId, Builder, Expr, Extent, Func, IntrinsicKind, Loop, Query, Range, Role, Stmt,
+    Value,
+};
 
 /// Visits every statement, each before those inside it.
 pub fn for_each_stmt<'a>(block: &'a [Stmt], visit: &mut impl FnMut(&'a Stmt)) {
@@ -25,6 +28,40 @@ pub fn for_each_stmt_mut(block: &mut [Stmt], visit: &mut impl FnMut(&mut Stmt)) 
 
 pub fn any_stmt(block: &[Stmt], test: &mut impl FnMut(&Stmt) -> bool) -> bool {
     block.iter().any(|stmt| test(stmt) || stmt.blocks().iter().any(|inner| any_stmt(inner, test)))
+}
+
+/// Removes the statements that fail `keep`, at any depth.
+pub fn retain_stmts(block: &mut Block, keep: &mut impl FnMut(&Stmt) -> bool) {
+    block.retain(|stmt| keep(stmt));
+    for inner in block.iter_mut().flat_map(Stmt::blocks_mut) {
+        retain_stmts(inner, keep);
+    }
+}
+
+/// Lets `rewrite` put any statements in the place of each, innermost first.
+pub fn rewrite_stmts(
+    builder: &mut Builder,
+    block: Block,
+    rewrite: &mut impl FnMut(&mut Builder, Stmt),
+) {
+    for mut stmt in block {
+        for inner in stmt.blocks_mut() {
+            let old = std::mem::take(inner);
+            *inner = builder.nested(|builder| rewrite_stmts(builder, old, rewrite)).0;
+        }
+        rewrite(builder, stmt);
+    }
+}
+
+/// The values that `block` uses and does not define.
+pub fn free_values(block: &[Stmt]) -> BTreeSet<Value> {
+    let mut used = BTreeSet::new();
+    for_each_stmt(block, &mut |stmt| stmt.operands(|value| _ = used.insert(value)));
+    for_each_stmt(block, &mut |stmt| {
+        stmt.results(|value| _ = used.remove(&value));
+        stmt.as_loop().map(|each| used.remove(&each.var));
+    });
+    used
 }
 
 // One body serves the shared and the mutable form of each walk.
@@ -132,6 +169,38 @@ impl Stmt {
 
     pub fn operands_mut(&mut self, mut visit: impl FnMut(&mut Value)) {
         stmt_operands!(self, visit, &mut);
+    }
+
+    /// The values that decide whether and how often the statement's blocks run.
+    pub fn head_operands(&self, mut visit: impl FnMut(Value)) {
+        match self {
+            Self::For(Loop { range: Range::Span(start, end), .. }) => {
+                [*start, *end].into_iter().for_each(visit)
+            }
+            Self::For(Loop { range: Range::Over(Extent::Value(size)), .. }) => visit(*size),
+            Self::If(branch) => visit(branch.condition),
+            _ => {}
+        }
+    }
+
+    pub fn as_loop(&self) -> Option<&Loop> {
+        match self {
+            Self::For(each) => Some(each),
+            _ => None,
+        }
+    }
+
+    pub fn has_loop(&self) -> bool {
+        self.any(|stmt| matches!(stmt, Self::For(_)))
+    }
+
+    pub fn has_check(&self) -> bool {
+        self.any(|stmt| matches!(stmt, Self::Check(_)))
+    }
+
+    /// Whether it writes or allocates a buffer, at any depth.
+    pub fn has_write(&self) -> bool {
+        self.any(|stmt| stmt.written().or(stmt.allocated()).is_some())
     }
 
     /// The values that it defines for the rest of its block.

@@ -3,6 +3,7 @@
 mod cpu;
 mod cuda;
 mod element;
+mod primitives;
 
 pub use cpu::threads::{num_threads, set_num_threads};
 pub use element::{DType, Element, Float, Num, bf16, f16};

@@ -9,6 +9,8 @@ mod gpu;
 pub mod images;
 mod modules;
 pub mod nvrtc;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use driver::Driver;
 pub(crate) use error::CudaError;

@@ -13,7 +13,9 @@ const DIGIT_BITS: u32 = 11;
 const BUCKETS: usize = 1 << DIGIT_BITS;
 const MAX_PASSES: u32 = 3;
 /// Below this, comparing is cheaper than clearing and summing counters.
-const FEW: usize = 200;
+const FEW: usize = 64;
+/// The same, for keys that need all the passes.
+const FEW_WIDE: usize = 512;
 /// About the most items that one core sorts within its own caches.
 pub(super) const CACHED: usize = 1 << 16;
 
@@ -32,6 +34,9 @@ pub(super) fn sort<I: Item>(items: &mut [I], spare: &mut [I]) {
     let bits = bit_length(most - least);
     let widest = items.len().ilog2().min(DIGIT_BITS);
     let passes = bits.div_ceil(widest).min(MAX_PASSES);
+    if passes == MAX_PASSES && items.len() < FEW_WIDE {
+        return items.sort_unstable();
+    }
     let width = bits.div_ceil(passes.max(1)).min(widest);
     let unsorted_bits = bits.saturating_sub(passes * width);
 

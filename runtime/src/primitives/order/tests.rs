@@ -76,7 +76,7 @@ fn every_type_sorts_stably() {
 #[test]
 fn sizes_around_every_boundary_sort() {
     for gpu in devices() {
-        for n in [1, 2, 3, 8, 47, 48, 49, 64, 199, 200, 2048, 2049, 6200] {
+        for n in [1, 2, 3, 8, 47, 48, 49, 63, 64, 511, 512, 2048, 2049, 6200] {
             let keys = random(2 * n, |word| (word % 1000) as f32);
             for k in [1, 2, 17, n / 4, n / 2 + 1, n].into_iter().filter(|k| (1..=n).contains(k)) {
                 check(gpu.as_deref(), DType::F32, &keys, n, k);

@@ -187,18 +187,20 @@ impl<T: Summand> Job<'_, T> {
     ) {
         let PrefixSum { n, inner, reverse, .. } = self.call;
         let steps = block * BLOCK..n.min((block + 1) * BLOCK);
-        if inner == 1 {
-            let start = strip.start + if reverse { n - steps.end } else { steps.start };
-            let values = &self.values[start..][..steps.len()];
-            // SAFETY: the caller has this block to itself.
-            let out = unsafe { self.out.part(start, steps.len()) };
-            let (pairs, carry) = (values.iter().zip(out), carry.map(|carry| carry[0]));
-            total[0] =
-                if reverse { scan_line(pairs.rev(), carry) } else { scan_line(pairs, carry) };
-            return;
+        if inner <= 4 {
+            let start = strip.start + inner * if reverse { n - steps.end } else { steps.start };
+            let values = &self.values[start..][..steps.len() * inner];
+            // SAFETY: the caller has this block to itself, and the strip is all of `inner`.
+            let out = unsafe { self.out.part(start, values.len()) };
+            return match inner {
+                1 => scan_narrow::<T, 1>(values, out, reverse, carry, total),
+                2 => scan_narrow::<T, 2>(values, out, reverse, carry, total),
+                3 => scan_narrow::<T, 3>(values, out, reverse, carry, total),
+                _ => scan_narrow::<T, 4>(values, out, reverse, carry, total),
+            };
         }
         let total = &mut total[..strip.width];
-        clear(total);
+        total.fill(T::Sum::default());
         for step in steps {
             let start = strip.start + inner * if reverse { n - 1 - step } else { step };
             let sums = total.iter_mut().zip(&self.values[start..][..strip.width]);
@@ -216,20 +218,32 @@ impl<T: Summand> Job<'_, T> {
     }
 }
 
-/// The single column of a block, with its sum in a register.
+/// A block with so few columns that their sums stay in registers.
 #[inline(always)]
-fn scan_line<'a, T: Summand + 'a>(
-    pairs: impl Iterator<Item = (&'a T, &'a mut T)>,
-    carry: Option<T::Sum>,
-) -> T::Sum {
-    let mut sum = T::Sum::default();
-    for (value, out) in pairs {
-        sum = T::add(sum, value.widen());
-        if let Some(carry) = carry {
-            *out = T::narrow(T::add(carry, sum));
+fn scan_narrow<T: Summand, const COLUMNS: usize>(
+    values: &[T],
+    out: &mut [T],
+    reverse: bool,
+    carry: Option<&[T::Sum]>,
+    total: &mut [T::Sum],
+) {
+    let carry = carry.and_then(<[_]>::first_chunk::<COLUMNS>).copied();
+    let mut sums = [T::Sum::default(); COLUMNS];
+    let step = |(values, out): (&[T; COLUMNS], &mut [T; COLUMNS])| {
+        for column in 0..COLUMNS {
+            sums[column] = T::add(sums[column], values[column].widen());
+            if let Some(carry) = carry {
+                out[column] = T::narrow(T::add(carry[column], sums[column]));
+            }
         }
+    };
+    let steps = values.as_chunks().0.iter().zip(out.as_chunks_mut().0);
+    if reverse {
+        steps.rev().for_each(step)
+    } else {
+        steps.for_each(step)
     }
-    sum
+    total[..COLUMNS].copy_from_slice(&sums);
 }
 
 /// One sum is the usual case, and is not worth a call of `memset`.

@@ -67,7 +67,13 @@ fn every_type_sums_and_integers_wrap() {
 #[test]
 fn shapes_around_every_boundary_sum() {
     let narrow = [[1, 1, 1], [2, 1024, 1], [2, 1025, 3], [70_000, 2, 1], [1, 100_000, 1]];
-    for shape in narrow.into_iter().chain([[2, 3, 513], [1, 128, 8], [1, 16_500, 8]]) {
+    for shape in narrow.into_iter().chain([
+        [1, 2100, 4],
+        [3, 9, 2],
+        [2, 3, 513],
+        [1, 128, 8],
+        [1, 16_500, 8],
+    ]) {
         check(DType::I32, shape, |word| word as i32, i32::wrapping_add);
     }
 }

@@ -17,7 +17,7 @@ pub trait Element: sealed::Sealed + Copy + Send + Sync + fmt::Debug + PartialEq 
 
     /// The type that kernels compute in: `f32` for the half types, otherwise the type itself.
     #[doc(hidden)]
-    type Compute: Element<Compute = Self::Compute>;
+    type Compute: crate::simd::Lane;
 
     /// What a scalar parameter of this type is at a call: `f64` for floats, `i64` for integers
     /// and `bool` for `bool`.

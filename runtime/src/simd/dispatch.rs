@@ -1,0 +1,82 @@
+//! A kernel's entry points, one for each level.
+
+use super::{One, Simd, SimdLevel};
+
+/// One piece of a kernel's work.
+#[derive(Clone, Copy, Debug)]
+pub struct Task {
+    /// The first position of the piece.
+    pub start: i64,
+    /// One past its last position.
+    pub end: i64,
+    /// Which piece this is.
+    pub index: i64,
+    /// Memory that nothing else uses while the piece runs.
+    pub scratch: *mut u8,
+}
+
+/// A kernel compiled for one level. Calling it requires that the CPU has that level, and whatever
+/// the kernel requires of its arguments.
+pub type KernelFn = unsafe fn(args: *const u64, task: &Task);
+
+/// A kernel, generic over the level.
+pub trait Kernel {
+    /// Does one piece of the work. Implementations must be `#[inline(always)]`, as must whatever
+    /// they call with vectors: only the entry point has the level's instructions.
+    ///
+    /// # Safety
+    ///
+    /// `args` and `task` must be what this kernel expects.
+    unsafe fn run<S: Simd>(args: *const u64, task: &Task);
+}
+
+/// A kernel compiled for every level.
+#[derive(Clone, Copy, Debug)]
+pub struct CpuKernel {
+    portable: KernelFn,
+    avx2: KernelFn,
+    avx512: KernelFn,
+}
+
+impl CpuKernel {
+    /// Compiles `K` for each level.
+    #[cfg(all(target_arch = "x86_64", not(opsmith_native_only)))]
+    pub const fn of<K: Kernel>() -> Self {
+        Self {
+            portable: K::run::<One>,
+            avx2: super::avx2::run::<K>,
+            avx512: super::avx512::run::<K>,
+        }
+    }
+
+    /// Compiles `K` for AVX2 alone and uses that for every level, for quick development builds.
+    #[cfg(all(target_arch = "x86_64", opsmith_native_only))]
+    pub const fn of<K: Kernel>() -> Self {
+        Self::only(super::avx2::run::<K>)
+    }
+
+    /// Compiles `K` for each level.
+    #[cfg(not(target_arch = "x86_64"))]
+    pub const fn of<K: Kernel>() -> Self {
+        Self::portable::<K>()
+    }
+
+    /// Compiles `K` for one lane alone and uses that for every level.
+    pub const fn portable<K: Kernel>() -> Self {
+        Self::only(K::run::<One>)
+    }
+
+    const fn only(entry: KernelFn) -> Self {
+        Self { portable: entry, avx2: entry, avx512: entry }
+    }
+
+    /// The entry point for `level`.
+    #[inline]
+    pub const fn at(&self, level: SimdLevel) -> KernelFn {
+        match level {
+            SimdLevel::Portable => self.portable,
+            SimdLevel::Avx2 => self.avx2,
+            SimdLevel::Avx512 => self.avx512,
+        }
+    }
+}

@@ -98,6 +98,27 @@ fn load_real() -> Result<(), String> {
     }
 }
 
+#[cfg(feature = "sim")]
+mod sim {
+    use cudarc::driver::{result, sys};
+
+    pub(super) fn load() -> Result<(), String> {
+        opsmith_sim::install()?;
+        // Other code in the process may have bound cudarc to NVIDIA's driver. Only the simulator accounts for an error.
+        // SAFETY: `cuInit` takes no pointers, and refuses flags that are not zero.
+        unsafe { sys::cuInit(u32::MAX) };
+        if opsmith_sim::last_error().is_none() {
+            return Err("the simulator is unavailable: other code in this process already uses NVIDIA's driver".into());
+        }
+        result::init().map_err(|error| format!("the simulator failed to start: {error}"))
+    }
+
+    pub(super) fn fault_text() -> Option<String> {
+        opsmith_sim::last_error()
+    }
+}
+
+#[cfg(not(feature = "sim"))]
 mod sim {
     pub(super) fn load() -> Result<(), String> {
         Err("this build has no simulator: enable the cargo feature `sim` of opsmith".into())

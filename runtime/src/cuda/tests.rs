@@ -6,6 +6,16 @@ fn a_device_that_does_not_exist_is_an_error() {
     assert!(message.contains("driver"), "{message}");
 }
 
+#[test]
+fn the_doctor_finds_the_compiler_and_explains_a_missing_gpu() {
+    let report = doctor::report();
+    assert!(report.nvrtc.unwrap().architectures().contains(&80));
+    match report.devices {
+        Ok(devices) => assert!(!devices.is_empty()),
+        Err(advice) => assert!(advice.contains("driver"), "{advice}"),
+    }
+}
+
 #[cfg(feature = "sim")]
 mod simulated {
     use std::sync::Arc;
@@ -101,6 +111,25 @@ mod simulated {
             scope.spawn(|| launch("count_down", [5, 4, 3]));
         });
         assert_eq!(builds.into_inner(), 1);
+    }
+
+    #[test]
+    fn a_kernel_gets_more_than_the_default_shared_memory() {
+        static FAR_END: &str = r#"
+        struct Far { unsigned char* out; unsigned long long last; };
+        extern __shared__ volatile unsigned char room[];
+        extern "C" __global__ void far_end(Far args) { room[args.last] = 7; *args.out = room[args.last]; }
+        "#;
+        let gpu = open();
+        let function = gpu.function(SourceKey::new(FAR_END, 0), || FAR_END.to_owned(), "far_end");
+        for bytes in [60_000, 50_000, 70_000] {
+            let block = gpu.alloc(1).unwrap();
+            let words = [block.address(), u64::from(bytes - 1)];
+            // SAFETY: the kernel touches its last shared byte and the block's only one.
+            unsafe { gpu.launch(function.clone().unwrap(), [1; 3], [1; 3], bytes, &words) }
+                .unwrap();
+            assert_eq!(read(&gpu, &block), [7]);
+        }
     }
 
     #[test]

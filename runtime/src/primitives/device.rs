@@ -6,8 +6,9 @@ use crate::cuda::{CudaError, Gpu, GpuBlock, SourceKey};
 /// Threads in every block.
 pub(super) const THREADS: usize = 256;
 pub(super) const WARP: usize = 32;
-/// Enough blocks to fill a multiprocessor several times over. Kernels loop over any further work.
-const BLOCKS_PER_MULTIPROCESSOR: usize = 32;
+/// Enough blocks to fill a multiprocessor several times over. Kernels loop over any further work,
+/// and unit tests use fewer blocks so that small inputs take them round those loops.
+const BLOCKS_PER_MULTIPROCESSOR: usize = if cfg!(test) { 1 } else { 32 };
 
 /// A `.cu` file for one element type, which it knows as `Element`.
 #[derive(Clone, Copy)]

@@ -69,8 +69,8 @@ pub(super) fn piece(len: usize, pieces: usize, index: usize) -> Range<usize> {
     start(index)..start(index + 1)
 }
 
-/// Runs `body`, compiled for AVX2 if the machine has it. That reaches only code inlined into it,
-/// so the closure and its hot callees must be `#[inline(always)]`.
+/// Runs `body`, compiled for AVX2 if the SIMD level allows. That reaches only code inlined into
+/// it, so the closure and its hot callees must be `#[inline(always)]`.
 #[inline(always)]
 pub(super) fn vectorised<R>(body: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
@@ -79,11 +79,9 @@ pub(super) fn vectorised<R>(body: impl FnOnce() -> R) -> R {
         fn with_avx2<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
-        if is_x86_feature_detected!("avx2")
-            && is_x86_feature_detected!("bmi1")
-            && is_x86_feature_detected!("popcnt")
-        {
-            // SAFETY: the features were just detected.
+        use crate::simd::SimdLevel;
+        if SimdLevel::best() != SimdLevel::Portable && is_x86_feature_detected!("popcnt") {
+            // SAFETY: every vector level has AVX2 and BMI1.
             return unsafe { with_avx2(body) };
         }
     }

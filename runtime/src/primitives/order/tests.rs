@@ -100,7 +100,7 @@ fn ordered_and_constant_rows_sort() {
 #[test]
 fn more_rows_than_a_grid_axis_holds_sort() {
     for gpu in devices() {
-        check(gpu.as_deref(), DType::U8, &random(70_000 * 2, |word| word as u8), 2, 2);
+        check(gpu.as_deref(), DType::U8, &random(70_000 * 3, |word| word as u8), 3, 3);
     }
 }
 

@@ -1,1 +1,3 @@
 //! Prints a compiled op.
+
+pub mod cuda;

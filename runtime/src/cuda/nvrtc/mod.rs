@@ -45,7 +45,9 @@ pub enum Target {
 impl Target {
     /// NVRTC's options. Division, square roots and subnormals follow IEEE 754, as on the CPU.
     pub fn options(self) -> Vec<String> {
-        let fixed = ["--std=c++17", "--prec-div=true", "--prec-sqrt=true", "--ftz=false"];
+        // As in Rust, a product and a sum are rounded apart unless the source fuses them.
+        let fixed =
+            ["--std=c++17", "--prec-div=true", "--prec-sqrt=true", "--ftz=false", "--fmad=false"];
         let mut options = vec![format!("--gpu-architecture={self}")];
         options.extend(fixed.map(String::from));
         if let Self::Cubin(_) = self {

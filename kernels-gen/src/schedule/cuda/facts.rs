@@ -1,0 +1,154 @@
+//! What each value of a nest depends on.
+
+use std::collections::HashMap;
+
+use crate::ir::{BufferId, Expr, Extent, Literal, Prim, Range, Stmt, Value};
+use crate::plan::Nest;
+use crate::schedule::analysis::access;
+
+/// A set of loops, one bit each. Those beyond the last bit share it.
+type Loops = u128;
+
+#[derive(Clone, Copy, Default)]
+struct Dependence {
+    all: Loops,
+    /// The loops that it follows through arithmetic alone.
+    direct: Loops,
+    /// Whether data may decide it.
+    loaded: bool,
+}
+
+#[derive(Default)]
+pub struct Facts {
+    dependences: HashMap<Value, Dependence>,
+    definitions: HashMap<Value, Expr>,
+    ranges: HashMap<Value, Range>,
+    grid: Loops,
+    written: Vec<BufferId>,
+    /// For each access, the loops that its last moving index follows, and how many move it at all.
+    walks: Vec<(Loops, usize)>,
+}
+
+impl Facts {
+    pub fn new(nest: &Nest) -> Self {
+        let mut facts = Self::default();
+        for &(var, extent) in &nest.grid {
+            facts.grid |= facts.add_loop(var, Range::Over(extent), Dependence::default());
+        }
+        facts.block(&nest.body);
+        facts
+    }
+
+    fn add_loop(&mut self, var: Value, range: Range, bounds: Dependence) -> Loops {
+        let bit = 1 << self.ranges.len().min(Loops::BITS as usize - 1);
+        self.ranges.insert(var, range);
+        self.dependences.insert(var, Dependence { all: bounds.all | bit, direct: bit, ..bounds });
+        bit
+    }
+
+    fn block(&mut self, block: &[Stmt]) {
+        for stmt in block {
+            if let Stmt::For(each) = stmt {
+                let mut bounds = Vec::new();
+                stmt.head_operands(|value| bounds.push(value));
+                self.add_loop(each.var, each.range, self.union(bounds));
+            }
+            stmt.blocks().iter().for_each(|inner| self.block(inner));
+
+            let mut operands = Vec::new();
+            stmt.operands(|value| operands.push(value));
+            let mut dependence = self.union(operands);
+            if let Some((buffer, index)) = access(stmt) {
+                self.add_walk(index);
+                self.written.extend(stmt.written());
+                let own_row = if self.written.contains(&buffer) { self.grid } else { 0 };
+                dependence = Dependence { all: dependence.all | own_row, direct: 0, loaded: true };
+            }
+            match stmt {
+                Stmt::Let(value, expr) => _ = self.definitions.insert(*value, expr.clone()),
+                Stmt::For(_) => dependence.direct = 0,
+                _ => {}
+            }
+            stmt.results(|value| _ = self.dependences.insert(value, dependence));
+        }
+    }
+
+    fn add_walk(&mut self, index: &[Value]) {
+        let moving = index.iter().map(|&value| self.of(value)).rfind(|of| of.all != 0);
+        let rank = self.union(index.iter().copied()).all.count_ones() as usize;
+        self.walks.extend(moving.map(|last| (last.direct, rank)));
+    }
+
+    fn of(&self, value: Value) -> Dependence {
+        self.dependences.get(&value).copied().unwrap_or_default()
+    }
+
+    fn union(&self, values: impl IntoIterator<Item = Value>) -> Dependence {
+        values.into_iter().map(|value| self.of(value)).fold(Dependence::default(), |a, b| {
+            Dependence {
+                all: a.all | b.all,
+                direct: a.direct | b.direct,
+                loaded: a.loaded || b.loaded,
+            }
+        })
+    }
+
+    pub fn has_grid(&self) -> bool {
+        self.grid != 0
+    }
+
+    pub fn is_host(&self, value: Value) -> bool {
+        !self.dependences.contains_key(&value)
+    }
+
+    /// Whether it may differ between positions of the grid.
+    pub fn varies_by_row(&self, value: Value) -> bool {
+        self.of(value).all & self.grid != 0
+    }
+
+    pub fn depends_on_data(&self, value: Value) -> bool {
+        self.of(value).loaded
+    }
+
+    /// Whether arithmetic leads from the loop variable `var` to `value`.
+    pub fn follows(&self, value: Value, var: Value) -> bool {
+        self.of(value).direct & self.of(var).direct != 0
+    }
+
+    /// How much traffic is coalesced if neighbouring threads differ in `var`: the number of loops
+    /// that move the largest access that runs along it.
+    pub fn coalescing(&self, var: Value) -> usize {
+        let along = self.walks.iter().filter(|(loops, _)| loops & self.of(var).direct != 0);
+        along.map(|&(_, rank)| rank).max().unwrap_or(0)
+    }
+
+    pub fn definition(&self, value: Value) -> Option<&Expr> {
+        self.definitions.get(&value)
+    }
+
+    pub fn literal(&self, value: Value) -> Option<i64> {
+        match self.definition(value)? {
+            Expr::Literal(Literal::Int(literal)) => Some(*literal),
+            _ => None,
+        }
+    }
+
+    /// Whether `position` is `var`, plus or minus something that no loop changes.
+    pub fn is_shift_of(&self, position: Value, var: Value) -> bool {
+        let shifts = |a, b| self.of(b).all == 0 && self.is_shift_of(a, var);
+        match self.definition(position) {
+            Some(Expr::Prim(Prim::Add | Prim::Sub, pair)) => {
+                shifts(pair[0], pair[1]) || shifts(pair[1], pair[0])
+            }
+            _ => position == var,
+        }
+    }
+
+    /// Whether `position` is inside `extent` whatever was checked and whichever branch is taken.
+    pub fn is_inside(&self, position: Value, extent: Extent) -> bool {
+        match (self.literal(position), extent) {
+            (Some(literal), Extent::Literal(size)) => (0..size).contains(&literal),
+            _ => self.ranges.get(&position) == Some(&Range::Over(extent)),
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Turns a nest's statements into a kernel's ops, and picks the loops that threads share.
+
+use super::facts::Facts;
+use super::kernel::{Access, Kernel, Layout, Op, Packing, Place, Store, Sweep};
+use crate::ir::{
+    BufferId, Expr, Extent, Fold, Func, Loop, Monoid, Range, Stmt, Ty, Value, for_each_stmt,
+};
+use crate::plan::Nest;
+
+/// Loops up to this literal length are not worth sharing.
+const SHORT_LOOP: i64 = 8;
+
+fn is_short(range: Range) -> bool {
+    matches!(range, Range::Over(Extent::Literal(length)) if length <= SHORT_LOOP)
+}
+
+/// The most that any long loop of `block` would coalesce, if it has one.
+fn best_loop(facts: &Facts, block: &[Stmt]) -> Option<usize> {
+    let mut best = None;
+    for_each_stmt(block, &mut |stmt| {
+        let long = stmt.as_loop().filter(|each| !is_short(each.range));
+        best = best.max(long.map(|each| facts.coalescing(each.var)));
+    });
+    best
+}
+
+/// The layout in which neighbouring threads touch neighbouring elements of the largest tensor.
+pub fn best_layout(facts: &Facts, nest: &Nest) -> Layout {
+    let across = nest.grid.iter().map(|&(var, _)| facts.coalescing(var)).max();
+    match best_loop(facts, &nest.body) {
+        None => Layout::Solo,
+        along if along > across => Layout::Rows,
+        _ => Layout::Columns,
+    }
+}
+
+/// `unit` is an extent that is known to be 1.
+pub fn lower(
+    func: &mut Func,
+    facts: &Facts,
+    nest: &Nest,
+    layout: Layout,
+    unit: Option<Extent>,
+) -> Kernel {
+    let mut grid = nest.grid.clone();
+    // The order of the grid decides which failed check is reported.
+    if matches!(layout, Layout::Columns | Layout::LooseColumns)
+        && !nest.body.iter().any(Stmt::has_check)
+        && let Some(best) = (0..grid.len()).max_by_key(|&at| facts.coalescing(grid[at].0))
+    {
+        grid[best..].rotate_left(1);
+    }
+    let mut lowering = Lowering { func, facts, layout, unit };
+    let body = if layout == Layout::Solo {
+        let (var, extent) =
+            grid.pop().unwrap_or((lowering.func.new_value(Ty::I64, None), Extent::Literal(1)));
+        let each = Loop { var, range: Range::Over(extent), body: nest.body.clone(), folds: vec![] };
+        vec![lowering.sweep(std::mem::take(&mut grid), &each)]
+    } else {
+        lowering.block(&nest.body, Some(grid.len()))
+    };
+    Kernel {
+        layout,
+        grid,
+        body,
+        lockstep: true,
+        fault_order: None,
+        registers: Vec::new(),
+        held: None,
+        partials: Vec::new(),
+        block: None,
+        scratch: Default::default(),
+        mutable: Default::default(),
+    }
+}
+
+struct Lowering<'a> {
+    func: &'a mut Func,
+    facts: &'a Facts,
+    layout: Layout,
+    unit: Option<Extent>,
+}
+
+impl Lowering<'_> {
+    /// `team_depth` counts the enclosing loops where the whole team runs the block together.
+    fn block(&mut self, block: &[Stmt], team_depth: Option<usize>) -> Vec<Op> {
+        block.iter().map(|stmt| self.stmt(stmt, team_depth)).collect()
+    }
+
+    fn stmt(&mut self, stmt: &Stmt, team_depth: Option<usize>) -> Op {
+        match stmt {
+            Stmt::Let(value, Expr::Load(buffer, index)) => {
+                Op::Load { value: *value, place: self.place(*buffer, index), guard: None }
+            }
+            Stmt::Let(value, expr) => Op::Let(*value, expr.clone()),
+            &Stmt::Alloc { buffer, zeroed } => Op::Alloc { buffer, zeroed },
+            Stmt::Store(store) => Op::Store(Store {
+                place: self.place(store.buffer, &store.index),
+                value: store.value,
+                write: store.write,
+                atomic: false,
+                by_leader: team_depth.is_some(),
+            }),
+            Stmt::Check(check) => Op::Check(check.clone()),
+            Stmt::If(branch) => Op::If {
+                condition: branch.condition,
+                arms: branch.arms.each_ref().map(|arm| self.block(arm, team_depth)),
+                merges: branch.merges.clone(),
+            },
+            Stmt::For(each) => {
+                team_depth.and_then(|depth| self.share(each, depth)).unwrap_or_else(|| Op::For {
+                    var: each.var,
+                    range: each.range,
+                    body: self.block(&each.body, team_depth.map(|depth| depth + 1)),
+                    folds: each.folds.clone(),
+                })
+            }
+            Stmt::Bind { .. } | Stmt::Intrinsic(_) | Stmt::Custom(_) => {
+                unreachable!("a nest holds no host statement")
+            }
+        }
+    }
+
+    fn place(&self, buffer: BufferId, index: &[Value]) -> Place {
+        let mut index: Vec<_> =
+            index.iter().copied().zip(self.func[buffer].shape.iter().copied()).collect();
+        let item = index.first().copied().filter(|_| self.func.is_list(buffer));
+        index.retain(|&at| Some(at.1) != self.unit || Some(at) == item);
+        Place::Memory(Access { buffer, index })
+    }
+
+    /// The loop as a sweep, unless the team does better to share a loop inside it.
+    fn share(&mut self, each: &Loop, depth: usize) -> Option<Op> {
+        if is_short(each.range) {
+            return None;
+        }
+        if self.layout != Layout::Rows {
+            return Some(self.sweep(Vec::new(), each));
+        }
+        let (mut outer, mut each) = (Vec::new(), each.clone());
+        while let Some((axis, inner)) = collapse(&each) {
+            outer.push(axis);
+            each = inner;
+        }
+        // An access that every enclosing loop moves is read once, so no cache hides its stride.
+        let streams =
+            |inner| inner > self.facts.coalescing(each.var) && inner >= depth + outer.len() + 2;
+        let descends = best_loop(self.facts, &each.body).is_some_and(streams);
+        (!descends).then(|| self.sweep(outer, &each))
+    }
+
+    fn sweep(&mut self, outer: Vec<(Value, Extent)>, each: &Loop) -> Op {
+        Op::Sweep(Box::new(Sweep {
+            outer,
+            var: each.var,
+            range: each.range,
+            first: self.func.new_value(Ty::I64, Some("first")),
+            packing: Packing::One,
+            before: Vec::new(),
+            body: self.block(&each.body, None),
+            after: Vec::new(),
+            folds: each.folds.clone(),
+        }))
+    }
+}
+
+/// If `each` only wraps another loop: its own axis, and that loop with the work of both.
+fn collapse(each: &Loop) -> Option<((Value, Extent), Loop)> {
+    let (Range::Over(extent), [lets @ .., Stmt::For(inner)]) = (each.range, &each.body[..]) else {
+        return None;
+    };
+    let is_long = matches!(inner.range, Range::Over(_)) && !is_short(inner.range);
+    if !is_long || !lets.iter().all(|stmt| matches!(stmt, Stmt::Let(..))) {
+        return None;
+    }
+    let continued = |fold: &Fold| {
+        let inner = inner.folds.iter().find(|inner| inner.result == fold.term)?;
+        let continues =
+            inner.monoid == fold.monoid && !matches!(fold.monoid, Monoid::ArgMax | Monoid::ArgMin);
+        continues.then_some(Fold { term: inner.term, ..*fold })
+    };
+    let folds = each.folds.iter().map(continued).collect::<Option<_>>()?;
+    let body = [lets, &inner.body].concat();
+    Some(((each.var, extent), Loop { var: inner.var, range: inner.range, body, folds }))
+}

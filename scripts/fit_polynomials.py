@@ -98,7 +98,7 @@ FITS = [
     Fit("erf", "log2(erfc x) / x", over_x(lambda x: math.log2(math.erfc(x))), (0, 4), 9, None, erf_weight),
     Fit("erfc", "erfc(a) e^(a²) / x of x = 2 / (2 + a)", scaled_erfc, (0.16, 1), 11),
     Fit("sin", "sin(r) / r of x = r²", odd_part(math.sin), (0, 2.56), 5, 1),
-    Fit("tan", "tan(r) / r of x = r²", odd_part(math.tan), (0, 0.64), 7, 1),
+    Fit("tan", "tan(r) / r of x = r²", odd_part(math.tan), (0, 0.64), 8, 1),
     Fit("asin", "asin(r) / r of x = r²", odd_part(math.asin), (0, 0.25), 6, 1),
     Fit("atan", "atan(r) / r of x = r²", odd_part(math.atan), (0, 1), 9, 1),
 ]  # fmt: skip

@@ -30,6 +30,32 @@ pub trait Kernel {
     unsafe fn run<S: Simd>(args: *const u64, task: &Task);
 }
 
+/// The entry points. As methods of the kernel's type, they go to the codegen unit of its module, so
+/// that kernels compile in parallel and an edit recompiles only its own.
+trait Entries: Kernel {
+    unsafe fn on_one_lane(args: *const u64, task: &Task) {
+        // SAFETY: the caller's promise.
+        unsafe { Self::run::<One>(args, task) }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2")]
+    unsafe fn on_avx2(args: *const u64, task: &Task) {
+        // SAFETY: the caller's promise.
+        unsafe { Self::run::<super::avx2::Avx2>(args, task) }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[cfg_attr(opsmith_native_only, allow(dead_code))]
+    #[target_feature(enable = "avx512f,avx512vl,avx512dq,avx512bw,bmi1,bmi2")]
+    unsafe fn on_avx512(args: *const u64, task: &Task) {
+        // SAFETY: the caller's promise.
+        unsafe { Self::run::<super::avx512::Avx512>(args, task) }
+    }
+}
+
+impl<K: Kernel> Entries for K {}
+
 /// A kernel compiled for every level.
 #[derive(Clone, Copy, Debug)]
 pub struct CpuKernel {
@@ -42,17 +68,13 @@ impl CpuKernel {
     /// Compiles `K` for each level.
     #[cfg(all(target_arch = "x86_64", not(opsmith_native_only)))]
     pub const fn of<K: Kernel>() -> Self {
-        Self {
-            portable: K::run::<One>,
-            avx2: super::avx2::run::<K>,
-            avx512: super::avx512::run::<K>,
-        }
+        Self { portable: K::on_one_lane, avx2: K::on_avx2, avx512: K::on_avx512 }
     }
 
     /// Compiles `K` for AVX2 alone and uses that for every level, for quick development builds.
     #[cfg(all(target_arch = "x86_64", opsmith_native_only))]
     pub const fn of<K: Kernel>() -> Self {
-        Self::only(super::avx2::run::<K>)
+        Self::only(K::on_avx2)
     }
 
     /// Compiles `K` for each level.
@@ -63,7 +85,7 @@ impl CpuKernel {
 
     /// Compiles `K` for one lane alone and uses that for every level.
     pub const fn portable<K: Kernel>() -> Self {
-        Self::only(K::run::<One>)
+        Self::only(K::on_one_lane)
     }
 
     const fn only(entry: KernelFn) -> Self {

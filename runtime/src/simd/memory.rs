@@ -3,22 +3,8 @@
 use std::mem::MaybeUninit;
 
 use super::register::reinterpret;
-use super::{Active, First, Lane, MAX_LANES, One, Simd, V};
+use super::{Active, First, Lane, MAX_LANES, One, Simd, V, each_bit};
 use crate::{DType, Element};
-
-/// Runs `$body` for each true lane of `$mask`, in order.
-macro_rules! each_lane {
-    ($mask:expr, |$lane:ident| $body:expr) => {{
-        let mut bits = $mask.bits();
-        while bits != 0 {
-            let $lane = bits.trailing_zeros() as usize;
-            bits &= bits.wrapping_sub(1);
-            $body;
-        }
-    }};
-}
-#[cfg(target_arch = "x86_64")]
-pub(super) use each_lane;
 
 /// Runs `$body` for each index below both `$count` and 4. This is not a loop, so arrays of vectors
 /// stay in registers at any optimisation level.
@@ -125,10 +111,10 @@ impl<S: Simd, C: Lane> V<S, C> {
         active: impl Active<S>,
     ) {
         let elements = Spilled::<T>::of(self);
-        each_lane!(active.mask(), |lane| {
+        each_bit!(active.mask().bits(), |lane| {
             let offset = stride.wrapping_mul(lane as i64);
             // SAFETY: the lane is active.
-            unsafe { *ptr.wrapping_offset(offset as isize) = elements.get(lane) };
+            unsafe { ptr.wrapping_offset(offset as isize).write(elements.get(lane)) };
         });
     }
 
@@ -152,9 +138,9 @@ impl<S: Simd, C: Lane> V<S, C> {
         active: impl Active<S>,
     ) {
         let (elements, offsets) = (Spilled::<T>::of(self), Spilled::<i64>::of(offsets));
-        each_lane!(active.mask(), |lane| {
+        each_bit!(active.mask().bits(), |lane| {
             // SAFETY: the lane is active.
-            unsafe { *ptr.wrapping_offset(offsets.get(lane) as isize) = elements.get(lane) };
+            unsafe { ptr.wrapping_offset(offsets.get(lane) as isize).write(elements.get(lane)) };
         });
     }
 
@@ -174,7 +160,7 @@ impl<S: Simd, C: Lane> V<S, C> {
                 // SAFETY: the rows of all lanes fill `K` vectors.
                 up_to_four!(K, |k| rows[k] = unsafe { S::load(part::<S, _>(ptr, k)) }.to_words());
             } else {
-                up_to_four!(K, |k| if let Some(active) = share::<S>(count * K, k) {
+                up_to_four!(K, |k| if let Some(active) = share::<S>(count.wrapping_mul(K), k) {
                     // SAFETY: these elements are among the active rows'.
                     rows[k] = unsafe { Self::load(part::<S, _>(ptr, k), active) }.to_words();
                 });
@@ -211,7 +197,7 @@ impl<S: Simd, C: Lane> V<S, C> {
                 if whole {
                     // SAFETY: the rows of all lanes fill `K` vectors.
                     unsafe { S::store(ptr, value) };
-                } else if let Some(active) = share::<S>(count * K, k) {
+                } else if let Some(active) = share::<S>(count.wrapping_mul(K), k) {
                     // SAFETY: these elements are among the active rows'.
                     unsafe { value.store(ptr, active) };
                 }
@@ -303,9 +289,9 @@ pub(super) unsafe fn gather_by_lane<S: Simd, T: Element>(
 ) -> V<S, T::Compute> {
     let offsets = Spilled::<i64>::of(offsets);
     let mut elements = [MaybeUninit::<T>::zeroed(); MAX_LANES];
-    each_lane!(mask, |lane| {
+    each_bit!(mask.bits(), |lane| {
         // SAFETY: the lane is active.
-        let element = unsafe { *ptr.wrapping_offset(offsets.get(lane) as isize) };
+        let element = unsafe { ptr.wrapping_offset(offsets.get(lane) as isize).read() };
         elements[lane % MAX_LANES] = MaybeUninit::new(element);
     });
     // SAFETY: zero bits are a value of every element type.
@@ -342,21 +328,25 @@ pub(super) fn encode_words<S: Simd, T: Element>(value: V<S, T::Compute>) -> V<S,
     }
 }
 
-/// Reads and writes through this need no alignment. Unlike `read_unaligned`, they bring no
-/// precondition checks into the kernels of a debug build.
+/// Unaligned accesses at byte offsets. Unlike `read_unaligned` or a dereference, these bring no
+/// checks into the kernels of a debug build.
 #[cfg(target_arch = "x86_64")]
-#[repr(C, packed)]
-pub(super) struct Unaligned<T>(pub T);
+pub(super) mod unaligned {
+    #[repr(C, packed)]
+    struct Packed<B>(B);
 
-/// The unaligned `$ty` at `$offset` bytes from `$ptr`, as a place.
-#[cfg(target_arch = "x86_64")]
-macro_rules! at {
-    ($ptr:expr, $offset:expr, $ty:ty) => {
-        (*$ptr.wrapping_byte_add($offset).cast::<$crate::simd::memory::Unaligned<$ty>>()).0
-    };
+    #[inline(always)]
+    pub unsafe fn get<B>(ptr: *const impl Sized, offset: usize) -> B {
+        // SAFETY: the caller vouches for the bytes.
+        unsafe { ptr.cast::<Packed<B>>().wrapping_byte_add(offset).read() }.0
+    }
+
+    #[inline(always)]
+    pub unsafe fn put<B>(ptr: *mut impl Sized, offset: usize, value: B) {
+        // SAFETY: the caller vouches for the bytes.
+        unsafe { ptr.cast::<Packed<B>>().wrapping_byte_add(offset).write(Packed(value)) }
+    }
 }
-#[cfg(target_arch = "x86_64")]
-pub(super) use at;
 
 /// Asks for the cache line at `ptr`, which may be any address.
 #[inline(always)]

@@ -52,6 +52,19 @@ pub use crate::{__lanes as lanes, __lanes_once as lanes_once};
 /// The most lanes of any level.
 const MAX_LANES: usize = 16;
 
+/// Runs `$body` with the index of each set bit of `$bits`, from the lowest.
+macro_rules! each_bit {
+    ($bits:expr, |$index:ident| $body:expr) => {{
+        let mut bits: u32 = $bits;
+        while bits != 0 {
+            let $index = bits.trailing_zeros() as usize;
+            bits &= bits.wrapping_sub(1);
+            $body;
+        }
+    }};
+}
+use each_bit;
+
 /// Applies `$function` to the low registers of vectors that take two, and to the high ones.
 #[cfg(target_arch = "x86_64")]
 macro_rules! halves {

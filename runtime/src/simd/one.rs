@@ -35,10 +35,10 @@ impl Simd for One {
             // SAFETY: the caller vouches for `ptr`, and each arm names the types that it has.
             V::new(unsafe {
                 match T::DTYPE {
-                    DType::F16 => reinterpret((*ptr.cast::<f16>()).to_f32()),
-                    DType::BF16 => reinterpret((*ptr.cast::<u16>() as u32) << 16),
-                    DType::Bool => reinterpret(*ptr.cast::<u8>() != 0),
-                    _ => *ptr.cast(),
+                    DType::F16 => reinterpret(ptr.cast::<f16>().read().to_f32()),
+                    DType::BF16 => reinterpret((ptr.cast::<u16>().read() as u32) << 16),
+                    DType::Bool => reinterpret(ptr.cast::<u8>().read() != 0),
+                    _ => ptr.cast::<T::Compute>().read(),
                 }
             })
         }
@@ -47,9 +47,9 @@ impl Simd for One {
             // SAFETY: the caller vouches for `ptr`, and each arm names the types that it has.
             unsafe {
                 match T::DTYPE {
-                    DType::F16 => *ptr.cast() = f16::from_f32(reinterpret(value.get())),
-                    DType::BF16 => *ptr.cast() = bf16::from_f32(reinterpret(value.get())),
-                    _ => *ptr.cast() = value.get(),
+                    DType::F16 => ptr.cast::<f16>().write(f16::from_f32(reinterpret(value.get()))),
+                    DType::BF16 => ptr.cast::<bf16>().write(bf16::from_f32(reinterpret(value.get()))),
+                    _ => ptr.cast::<T::Compute>().write(value.get()),
                 }
             }
         }

@@ -8,9 +8,10 @@ use std::arch::x86_64::*;
 
 use super::wide::widen;
 use super::{Avx2, F32, I64, Mask};
-use crate::simd::memory::{Spilled, at, decode_words, each_lane, encode_words, gather_by_lane};
+use crate::simd::memory::unaligned::{get, put};
+use crate::simd::memory::{Spilled, decode_words, encode_words, gather_by_lane};
 use crate::simd::register::reinterpret;
-use crate::simd::{Simd, V};
+use crate::simd::{Simd, V, each_bit};
 use crate::{DType, Element};
 
 /// Eight elements as they lie in memory, in the first 8, 16, 32 or 64 bytes.
@@ -56,10 +57,10 @@ avx2! {
         // SAFETY: each arm reads eight elements.
         unsafe {
             match const { size_of::<T>() } {
-                1 => short_image(_mm_cvtsi64_si128(at!(ptr, 0, i64))),
-                2 => short_image(at!(ptr, 0, __m128i)),
-                4 => [at!(ptr, 0, __m256i), _mm256_setzero_si256()],
-                _ => [at!(ptr, 0, __m256i), at!(ptr, 32, __m256i)],
+                1 => short_image(_mm_cvtsi64_si128(get(ptr, 0))),
+                2 => short_image(get(ptr, 0)),
+                4 => [get(ptr, 0), _mm256_setzero_si256()],
+                _ => [get(ptr, 0), get(ptr, 32)],
             }
         }
     }
@@ -69,10 +70,13 @@ avx2! {
         // SAFETY: each arm writes eight elements.
         unsafe {
             match const { size_of::<T>() } {
-                1 => at!(ptr, 0, i64) = _mm_cvtsi128_si64(short),
-                2 => at!(ptr, 0, __m128i) = short,
-                4 => at!(ptr, 0, __m256i) = image[0],
-                _ => (at!(ptr, 0, __m256i), at!(ptr, 32, __m256i)) = (image[0], image[1]),
+                1 => put(ptr, 0, _mm_cvtsi128_si64(short)),
+                2 => put(ptr, 0, short),
+                4 => put(ptr, 0, image[0]),
+                _ => {
+                    put(ptr, 0, image[0]);
+                    put(ptr, 32, image[1]);
+                }
             }
         }
     }
@@ -118,7 +122,7 @@ avx2! {
                 1 => {
                     macro_rules! placed {
                         ($offset:expr, $ty:ty) => {
-                            (at!(ptr, $offset, $ty) as i64).wrapping_shl(($offset as u32) << 3)
+                            (get::<$ty>(ptr, $offset) as i64).wrapping_shl(($offset as u32) << 3)
                         };
                     }
                     short_image(_mm_cvtsi64_si128(if count >= 4 {
@@ -132,7 +136,7 @@ avx2! {
                     let pairs = _mm_maskload_epi32(ptr.cast(), _mm_castps_si128(whole_pairs));
                     let lanes = _mm_setr_epi16(0, 1, 2, 3, 4, 5, 6, 7);
                     let is_last = _mm_cmpeq_epi16(lanes, _mm_set1_epi16(last as i16));
-                    let tail = _mm_set1_epi16(at!(ptr, last << 1, i16));
+                    let tail = _mm_set1_epi16(get(ptr, last << 1));
                     short_image(_mm_or_si128(pairs, _mm_and_si128(tail, is_last)))
                 }
                 _ => read_masked(ptr, Avx2::first_lanes(count)),
@@ -149,7 +153,7 @@ avx2! {
                 let size = size_of::<$ty>();
                 if size_of::<T>() <= size && size < 8 * size_of::<T>() && bytes & size != 0 {
                     // SAFETY: the pieces are the binary digits of the active bytes.
-                    unsafe { at!(ptr, 0, $ty) = $value };
+                    unsafe { put::<$ty>(ptr, 0, $value) };
                     ptr = ptr.wrapping_byte_add(size);
                     $advance;
                 }
@@ -184,9 +188,9 @@ avx2! {
             return unsafe { Avx2::store(ptr, value) };
         }
         let elements = Spilled::<T>::of(value);
-        each_lane!(mask, |lane| {
+        each_bit!(mask.bits(), |lane| {
             // SAFETY: the lane is active.
-            unsafe { *ptr.wrapping_add(lane) = elements.get(lane) };
+            unsafe { ptr.wrapping_add(lane).write(elements.get(lane)) };
         });
     }
 
@@ -194,7 +198,7 @@ avx2! {
     pub fn read_strided<T: Element>(ptr: *const T, stride: i64) -> Image {
         macro_rules! set {
             ($set:ident: $($lane:literal)*) => {
-                $set($(*ptr.wrapping_offset(stride.wrapping_mul($lane) as isize).cast()),*)
+                $set($(get(ptr.wrapping_offset(stride.wrapping_mul($lane) as isize), 0)),*)
             };
         }
         // SAFETY: each arm reads the elements of the eight lanes.

@@ -21,8 +21,8 @@ mod wide;
 
 use std::arch::x86_64::*;
 
-use super::memory::Unaligned;
-use super::{Kernel, Simd, Task, V};
+use super::memory::unaligned;
+use super::{Simd, V};
 use crate::Element;
 
 #[derive(Clone, Copy)]
@@ -33,13 +33,6 @@ type F64 = V<Avx2, f64>;
 type I32 = V<Avx2, i32>;
 type I64 = V<Avx2, i64>;
 type Mask = V<Avx2, bool>;
-
-/// The entry point of `K` at this level.
-#[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2")]
-pub unsafe fn run<K: Kernel>(args: *const u64, task: &Task) {
-    // SAFETY: the caller's promise.
-    unsafe { K::run::<Avx2>(args, task) }
-}
 
 /// Every mask of first lanes is a window on this.
 #[repr(align(64))]
@@ -64,9 +57,9 @@ impl Simd for Avx2 {
         fn shr_unsigned(a: I32, count: I32) -> I32 { V(_mm256_srlv_epi32(a.0, count.0)) }
 
         fn first_lanes(count: usize) -> Mask {
-            let window = MASK_WINDOW.0.as_ptr().wrapping_add(8usize.saturating_sub(count));
+            let offset = 8usize.saturating_sub(count).wrapping_mul(4);
             // SAFETY: eight entries from an index up to 8 are within the table.
-            V(unsafe { (*window.cast::<Unaligned<__m256>>()).0 })
+            V(unsafe { unaligned::get(&raw const MASK_WINDOW.0, offset) })
         }
 
         fn load<T: Element>(ptr: *const T) -> V<Avx2, T::Compute> {

@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use super::{Avx2, F32, F64, I32, I64, Mask};
 use crate::simd::V;
-use crate::simd::math::vector_math;
+use crate::simd::math::{rarely, vector_math};
 use crate::simd::register::{Register, mask_functions};
 
 impl Register<Avx2, f32> for __m256 {
@@ -62,6 +62,7 @@ impl Register<Avx2, f32> for __m256 {
             if a.abs().lt(V::int(1 << 31)).all() {
                 V::<Avx2, i32>(_mm256_cvttps_epi32(a.0)).cast()
             } else {
+                rarely();
                 a.cast::<f64>().cast()
             }
         }

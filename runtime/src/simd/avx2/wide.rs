@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 
 use super::{Avx2, F32, F64, I32, I64, Mask};
-use crate::simd::math::vector_math;
+use crate::simd::math::{rarely, vector_math};
 use crate::simd::register::Register;
 use crate::simd::{V, halves};
 
@@ -145,6 +145,7 @@ impl Register<Avx2, i64> for [__m256i; 2] {
             if words.cast::<i64>().eq(a).all() {
                 return words.cast();
             }
+            rarely();
             // Rounding twice would be wrong, so the bits that an f64 loses are folded into one.
             let lost = V::int(0x7ff);
             let folded = a.or(a.and(lost).add(lost)).and(lost.not());

@@ -9,7 +9,8 @@ use std::arch::x86_64::*;
 use super::wide::split;
 use super::{Avx512, F32, I64, Mask};
 use crate::simd::V;
-use crate::simd::memory::{at, decode_words, encode_words, gather_by_lane};
+use crate::simd::memory::unaligned::{get, put};
+use crate::simd::memory::{decode_words, encode_words, gather_by_lane};
 use crate::simd::register::reinterpret;
 use crate::{DType, Element};
 
@@ -64,10 +65,10 @@ avx512! {
         // SAFETY: each arm reads sixteen elements.
         unsafe {
             match const { size_of::<T>() } {
-                1 => one_register(_mm512_zextsi128_si512(at!(ptr, 0, __m128i))),
-                2 => one_register(_mm512_zextsi256_si512(at!(ptr, 0, __m256i))),
-                4 => one_register(at!(ptr, 0, __m512i)),
-                _ => [at!(ptr, 0, __m512i), at!(ptr, 64, __m512i)],
+                1 => one_register(_mm512_zextsi128_si512(get(ptr, 0))),
+                2 => one_register(_mm512_zextsi256_si512(get(ptr, 0))),
+                4 => one_register(get(ptr, 0)),
+                _ => [get(ptr, 0), get(ptr, 64)],
             }
         }
     }
@@ -95,10 +96,13 @@ avx512! {
         // SAFETY: each arm writes sixteen elements.
         unsafe {
             match const { size_of::<T>() } {
-                1 => at!(ptr, 0, __m128i) = bytes,
-                2 => at!(ptr, 0, __m256i) = pairs,
-                4 => at!(ptr, 0, __m512i) = image[0],
-                _ => (at!(ptr, 0, __m512i), at!(ptr, 64, __m512i)) = (image[0], image[1]),
+                1 => put(ptr, 0, bytes),
+                2 => put(ptr, 0, pairs),
+                4 => put(ptr, 0, image[0]),
+                _ => {
+                    put(ptr, 0, image[0]);
+                    put(ptr, 64, image[1]);
+                }
             }
         }
     }

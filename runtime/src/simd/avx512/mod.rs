@@ -21,7 +21,7 @@ mod wide;
 use std::arch::x86_64::*;
 
 use super::register::inlined;
-use super::{Kernel, Simd, Task, V};
+use super::{Simd, V};
 use crate::Element;
 
 #[derive(Clone, Copy)]
@@ -32,14 +32,6 @@ type F64 = V<Avx512, f64>;
 type I32 = V<Avx512, i32>;
 type I64 = V<Avx512, i64>;
 type Mask = V<Avx512, bool>;
-
-/// The entry point of `K` at this level.
-#[cfg_attr(opsmith_native_only, allow(dead_code))]
-#[target_feature(enable = "avx512f,avx512vl,avx512dq,avx512bw,bmi1,bmi2")]
-pub unsafe fn run<K: Kernel>(args: *const u64, task: &Task) {
-    // SAFETY: the caller's promise.
-    unsafe { K::run::<Avx512>(args, task) }
-}
 
 /// Lane `i` is lane `index[i]` of the first `count` of `sources`, laid end to end.
 #[inline]

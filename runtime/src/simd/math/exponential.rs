@@ -2,7 +2,7 @@
 
 use std::f64::consts::{LN_2, LOG2_E};
 
-use super::{F32, ROUNDER, double, low_part, per_lane, polynomials, sign_bit};
+use super::{F32, ROUNDER, double, low_part, per_lane, polynomials, rarely, sign_bit};
 use crate::simd::{Simd, V};
 
 /// Within this of 0, `e^x` and its reciprocal are normal.
@@ -53,7 +53,11 @@ fn is_moderate<S: Simd>(x: F32<S>) -> bool {
 
 #[inline(always)]
 pub fn exp<S: Simd>(x: F32<S>) -> F32<S> {
-    if is_moderate(x) { exp_normal(x) } else { exp_anywhere(x) }
+    if is_moderate(x) {
+        return exp_normal(x);
+    }
+    rarely();
+    exp_anywhere(x)
 }
 
 #[inline(always)]
@@ -80,6 +84,7 @@ pub fn sigmoid<S: Simd>(x: F32<S>) -> F32<S> {
     if is_moderate(x) {
         return one.div(one.add(exp_normal(x.neg())));
     }
+    rarely();
     // Far to the left the result is `e^x`, while `e^-x` overflows.
     let left = x.lt(V::float(-NORMAL_LIMIT));
     let power = exp_anywhere(left.select(x, V::float(NORMAL_LIMIT).lesser(x).neg()));
@@ -92,6 +97,7 @@ pub fn softplus<S: Simd>(x: F32<S>) -> F32<S> {
     let small = if is_moderate(x) {
         exp_normal(minus_abs)
     } else {
+        rarely();
         // Far to the right the term is negligible, and need not be subnormal.
         exp_anywhere(V::float(NORMAL_LIMIT).lesser(x).or(V::float(-0.0)))
     };

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{LN_2, LOG10_2};
 
-use super::{F32, polynomials, sign_bit};
+use super::{F32, polynomials, rarely, sign_bit};
 use crate::simd::{Lane, Simd, V};
 
 /// Whether `x` is positive, normal and finite.
@@ -40,6 +40,7 @@ macro_rules! logarithms {
                 let (k, f) = split(x);
                 return f.mul_add(polynomials::$name(f), k.mul(V::float($of_two)));
             }
+            rarely();
             let subnormal = x.lt(V::min_positive());
             // A subnormal's bits count units of 2^-149.
             let (k, f) = split(subnormal.select(x.to_bits().cast(), x));
@@ -66,5 +67,9 @@ pub fn ln_1p<S: Simd>(x: F32<S>) -> F32<S> {
     let f = x.to_bits().sub(exponent).bits_as_float().add(offset);
     let whole = exponent.cast::<f32>().mul(V::float(LN_2 / 8_388_608.0));
     let result = f.mul_add(polynomials::ln(f), whole).or(sign_bit(x));
-    if is_ordinary(sum).all() { result } else { with_edges(sum, result) }
+    if is_ordinary(sum).all() {
+        return result;
+    }
+    rarely();
+    with_edges(sum, result)
 }

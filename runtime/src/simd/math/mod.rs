@@ -34,8 +34,14 @@ macro_rules! vector_math {
                 exp(a) exp2(a) exp_m1(a) sigmoid(a) softplus(a) sinh(a) cosh(a) tanh(a) erf(a) erfc(a)
             }
             logarithm { ln(a) log2(a) log10(a) ln_1p(a) }
-            power { powf(a, b) cbrt(a) hypot(a, b) }
+            power { cbrt(a) hypot(a, b) }
             trigonometry { sin(a) cos(a) tan(a) asin(a) acos(a) atan(a) atan2(a, b) }
+        }
+        // LLVM would find this too large, as it cannot see that most exponents are constants.
+        $crate::simd::register::inlined! {
+            fn powf(a: V<$S, f32>, b: V<$S, f32>) -> V<$S, f32> {
+                $crate::simd::math::power::powf(a, b)
+            }
         }
     };
     ($define:ident, $S:ty, f64) => {
@@ -83,6 +89,7 @@ type F32<S> = V<S, f32>;
 const ROUNDER: f64 = 12_582_912.0;
 
 /// What an f32 misses of `value`.
+#[inline(always)]
 const fn low_part(value: f64) -> f64 {
     value - value as f32 as f64
 }

@@ -1,28 +1,25 @@
 //! Scalar f64 functions applied lane by lane, out of line.
 
 use super::rarely;
-use crate::simd::{Lane, MAX_LANES, Simd, V};
+use crate::simd::{Lane, MAX_LANES, One, Simd, V, each_bit};
 
-type Lanes = [f64; MAX_LANES];
+type Unary = fn(f64) -> f64;
+type Binary = fn(f64, f64) -> f64;
 
 #[inline(always)]
-pub fn map<S: Simd, C: Lane>(a: V<S, C>, function: fn(f64) -> f64) -> V<S, C> {
+pub fn map<S: Simd, C: Lane>(a: V<S, C>, function: Unary) -> V<S, C> {
     if const { S::LANES == 1 } {
-        return V::float(function(a.cast::<f64>().first()));
+        return V::float(function(to_f64(a.first())));
     }
-    let mut lanes = a.cast::<f64>().to_array();
-    map_lanes(&mut lanes, (1 << S::LANES) - 1, function);
-    V::<S, f64>::from_array(&lanes).cast()
+    V::from_array(&map_lanes(&a.to_array(), const { (1 << S::LANES) - 1 }, function))
 }
 
 #[inline(always)]
-pub fn zip<S: Simd, C: Lane>(a: V<S, C>, b: V<S, C>, function: fn(f64, f64) -> f64) -> V<S, C> {
+pub fn zip<S: Simd, C: Lane>(a: V<S, C>, b: V<S, C>, function: Binary) -> V<S, C> {
     if const { S::LANES == 1 } {
-        return V::float(function(a.cast::<f64>().first(), b.cast::<f64>().first()));
+        return V::float(function(to_f64(a.first()), to_f64(b.first())));
     }
-    let mut lanes = a.cast::<f64>().to_array();
-    zip_lanes(&mut lanes, &b.cast::<f64>().to_array(), (1 << S::LANES) - 1, function);
-    V::<S, f64>::from_array(&lanes).cast()
+    V::from_array(&zip_lanes(&a.to_array(), &b.to_array(), const { (1 << S::LANES) - 1 }, function))
 }
 
 /// `result`, but `function(a)` in the `rare` lanes.
@@ -31,15 +28,13 @@ pub fn patch<S: Simd, C: Lane>(
     result: V<S, C>,
     rare: V<S, bool>,
     a: V<S, C>,
-    function: fn(f64) -> f64,
+    function: Unary,
 ) -> V<S, C> {
     if !rare.any() {
         return result;
     }
     rarely();
-    let mut lanes = rare.select(a, result).cast::<f64>().to_array();
-    map_lanes(&mut lanes, rare.bits(), function);
-    V::<S, f64>::from_array(&lanes).cast()
+    V::from_array(&map_lanes(&rare.select(a, result).to_array(), rare.bits(), function))
 }
 
 /// `result`, but `function(a, b)` in the `rare` lanes.
@@ -48,31 +43,42 @@ pub fn patch_zip<S: Simd, C: Lane>(
     result: V<S, C>,
     rare: V<S, bool>,
     (a, b): (V<S, C>, V<S, C>),
-    function: fn(f64, f64) -> f64,
+    function: Binary,
 ) -> V<S, C> {
     if !rare.any() {
         return result;
     }
     rarely();
-    let mut lanes = rare.select(a, result).cast::<f64>().to_array();
-    zip_lanes(&mut lanes, &b.cast::<f64>().to_array(), rare.bits(), function);
-    V::<S, f64>::from_array(&lanes).cast()
+    V::from_array(&zip_lanes(
+        &rare.select(a, result).to_array(),
+        &b.to_array(),
+        rare.bits(),
+        function,
+    ))
 }
 
-#[inline(never)]
-fn map_lanes(lanes: &mut Lanes, mask: u32, function: fn(f64) -> f64) {
-    for (lane, a) in lanes.iter_mut().enumerate() {
-        if mask >> lane & 1 != 0 {
-            *a = function(*a);
-        }
-    }
+#[inline(always)]
+fn to_f64<C: Lane>(value: C) -> f64 {
+    V::<One, C>::new(value).cast().get()
 }
 
+/// Lanes outside `mask` keep their value.
 #[inline(never)]
-fn zip_lanes(lanes: &mut Lanes, others: &Lanes, mask: u32, function: fn(f64, f64) -> f64) {
-    for (lane, (a, b)) in lanes.iter_mut().zip(others).enumerate() {
-        if mask >> lane & 1 != 0 {
-            *a = function(*a, *b);
-        }
-    }
+fn map_lanes<C: Lane>(a: &[C; MAX_LANES], mask: u32, function: Unary) -> [C; MAX_LANES] {
+    let mut results = *a;
+    each_bit!(mask, |lane| results[lane] = C::from_f64(function(to_f64(a[lane]))));
+    results
+}
+
+/// Lanes outside `mask` keep their value in `a`.
+#[inline(never)]
+fn zip_lanes<C: Lane>(
+    a: &[C; MAX_LANES],
+    b: &[C; MAX_LANES],
+    mask: u32,
+    function: Binary,
+) -> [C; MAX_LANES] {
+    let mut results = *a;
+    each_bit!(mask, |lane| results[lane] = C::from_f64(function(to_f64(a[lane]), to_f64(b[lane]))));
+    results
 }

@@ -4,7 +4,7 @@ use std::f64::consts::LOG2_E;
 
 use super::exponential::scale_far;
 use super::logarithm::{is_ordinary, split};
-use super::{F32, ROUNDER, low_part, per_lane, polynomials, sign_bit};
+use super::{F32, ROUNDER, low_part, per_lane, polynomials, rarely, sign_bit};
 use crate::simd::{Lane, Simd, V};
 
 #[inline(always)]
@@ -76,6 +76,7 @@ fn any_power<S: Simd>(x: F32<S>, y: F32<S>) -> F32<S> {
     if in_range.all() {
         return result;
     }
+    rarely();
     // Zeros are too common to leave to the scalar function.
     let vanishes = x.to_bits().eq(V::int(0)).and(y.gt(V::int(0)));
     per_lane::patch_zip(in_range.or_zero(result), in_range.or(vanishes).not(), (x, y), f64::powf)

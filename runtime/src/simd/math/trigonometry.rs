@@ -29,12 +29,18 @@ fn patch_huge<S: Simd>(result: F32<S>, x: F32<S>, function: fn(f64) -> f64) -> F
     per_lane::patch(result, x.abs().gt(V::float(REDUCIBLE)), x, function)
 }
 
+/// Never beyond ±1, which would make a NaN of `asin` or of `sqrt(1 - sin²)`.
+#[inline(always)]
+fn reduced_sin<S: Simd>(r: F32<S>) -> F32<S> {
+    V::int(-1).greater(V::int(1).lesser(r.mul(polynomials::sin(r.mul(r)))))
+}
+
 #[inline(always)]
 pub fn sin<S: Simd>(x: F32<S>) -> F32<S> {
     let rounded = x.abs().mul_add(V::float(FRAC_1_PI), V::float(ROUNDER));
     let r = reduce(x.abs(), rounded.sub(V::float(ROUNDER)));
     let sign = sign_if_odd(rounded).xor(sign_bit(x));
-    patch_huge(r.xor(sign).mul(polynomials::sin(r.mul(r))), x, f64::sin)
+    patch_huge(reduced_sin(r).xor(sign), x, f64::sin)
 }
 
 #[inline(always)]
@@ -42,7 +48,7 @@ pub fn cos<S: Simd>(x: F32<S>) -> F32<S> {
     // cos((n - 1/2) π + r) = (-1)^n sin r.
     let rounded = x.abs().mul_add(V::float(FRAC_1_PI), V::float(0.5)).add(V::float(ROUNDER));
     let r = reduce(x.abs(), rounded.sub(V::float(ROUNDER)).sub(V::float(0.5)));
-    patch_huge(r.xor(sign_if_odd(rounded)).mul(polynomials::sin(r.mul(r))), x, f64::cos)
+    patch_huge(reduced_sin(r).xor(sign_if_odd(rounded)), x, f64::cos)
 }
 
 #[inline(always)]

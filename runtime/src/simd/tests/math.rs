@@ -133,6 +133,11 @@ at_every_level! {
             assert_eq!(x.neg().exp_m1().first(), -1.0);
             assert_eq!(x.softplus().first(), x.first());
         }
+        for step in 0..2000 {
+            let near_zero = V::<S, f32>::float(step as f64 * 1e-6);
+            assert!(near_zero.cos().first() <= 1.0);
+            assert!(near_zero.sub(V::float(FRAC_PI_2)).sin().first() >= -1.0);
+        }
         let (zero, one) = (V::<S, f32>::int(0), V::<S, f32>::int(1));
         assert_eq!([zero.exp(), zero.cos(), zero.cosh(), one.powf(V::float(0.3))].map(V::first), [1.0; 4]);
         assert_eq!(V::<S, f32>::int(1024).log2().first(), 10.0);

@@ -1,9 +1,10 @@
 """Fits the polynomials of the f32 vector math and prints runtime/src/simd/math/polynomials.rs.
 
-python scripts/fit_polynomials.py | rustfmt > runtime/src/simd/math/polynomials.rs
+python scripts/fit_polynomials.py > runtime/src/simd/math/polynomials.rs
 """
 
 import math
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -88,20 +89,41 @@ FITS = [
     Fit("exp", "e^x", math.exp, OCTAVE, 6, 1),
     Fit("exp2", "2^x", lambda x: 2**x, HALF, 7, 1),
     Fit("exp_m1", "(e^x - 1) / x", over_x(math.expm1), OCTAVE, 6, 1),
-    Fit("half_exp_m1", "(e^2x - 1) / 2x", lambda x: math.expm1(2 * x) / (2 * x), (-0.1734, 0.1734), 6, 1),
+    Fit(
+        "half_exp_m1",
+        "(e^2x - 1) / 2x",
+        lambda x: math.expm1(2 * x) / (2 * x),
+        (-0.1734, 0.1734),
+        6,
+        1,
+    ),
     Fit("exp2_m1", "(2^x - 1) / x", over_x(lambda x: math.expm1(x * LN_2)), HALF, 6),
     Fit("ln", "ln(1 + x) / x", over_x(math.log1p), MANTISSA, 9, 1),
     Fit("ln_to_two", "ln(1 + x) / x", over_x(math.log1p), (0, 1), 9, 1),
     Fit("log2", "log2(1 + x) / x", over_x(lambda x: math.log2(1 + x)), MANTISSA, 9),
     Fit("log10", "log10(1 + x) / x", over_x(lambda x: math.log10(1 + x)), MANTISSA, 9),
-    Fit("log2_tail", "(log2((1 + s) / (1 - s)) - 2s / ln 2) / s³ of x = s²", log2_tail, (0, 0.0295), 4),
-    Fit("erf", "log2(erfc x) / x", over_x(lambda x: math.log2(math.erfc(x))), (0, 4), 9, None, erf_weight),
+    Fit(
+        "log2_tail",
+        "(log2((1 + s) / (1 - s)) - 2s / ln 2) / s³ of x = s²",
+        log2_tail,
+        (0, 0.0295),
+        4,
+    ),
+    Fit(
+        "erf",
+        "log2(erfc x) / x",
+        over_x(lambda x: math.log2(math.erfc(x))),
+        (0, 4),
+        9,
+        None,
+        erf_weight,
+    ),
     Fit("erfc", "erfc(a) e^(a²) / x of x = 2 / (2 + a)", scaled_erfc, (0.16, 1), 11),
     Fit("sin", "sin(r) / r of x = r²", odd_part(math.sin), (0, 2.56), 5, 1),
     Fit("tan", "tan(r) / r of x = r²", odd_part(math.tan), (0, 0.64), 8, 1),
     Fit("asin", "asin(r) / r of x = r²", odd_part(math.asin), (0, 0.25), 6, 1),
     Fit("atan", "atan(r) / r of x = r²", odd_part(math.atan), (0, 1), 9, 1),
-]  # fmt: skip
+]
 
 HEADER = """\
 //! Minimax polynomials with f32 coefficients, written by `scripts/fit_polynomials.py`.
@@ -121,7 +143,9 @@ def main() -> None:
         print(f"\n/// `{fit.formula}` on `{low:.4g}..={high:.4g}`, within {error:.1e}.")
         print("#[inline(always)]")
         print(f"pub fn {fit.name}<S: Simd, C: Lane>(x: V<S, C>) -> V<S, C> {{")
-        print(f"horner!(x; {', '.join(f'{c!s}f32' for c in coefficients)})\n}}")
+        body = f"horner!(x; {', '.join(f'{c!s}f32' for c in coefficients)})"
+        print(textwrap.fill(body, 100, initial_indent=" " * 4, subsequent_indent=" " * 8))
+        print("}")
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ fn carry<S: Simd, C: Lane>(total: &mut V<S, C>, block: V<S, C>) -> V<S, C> {
 #[derive(Clone, Copy)]
 pub struct Sum<S: Simd, C: Lane> {
     /// These take turns, so that an addition does not wait for the one before.
-    partial: (V<S, C>, V<S, C>, V<S, C>, V<S, C>),
+    partial: [V<S, C>; 4],
     total: V<S, C>,
     /// The pushes left in this block.
     room: u32,
@@ -47,7 +47,7 @@ impl<S: Simd, C: Lane> Sum<S, C> {
     #[inline(always)]
     pub fn new() -> Self {
         let zero = V::int(0);
-        Self { partial: (zero, zero, zero, zero), total: zero, room: Self::BLOCK }
+        Self { partial: [zero, zero, zero, zero], total: zero, room: Self::BLOCK }
     }
 
     #[inline(always)]
@@ -57,20 +57,20 @@ impl<S: Simd, C: Lane> Sum<S, C> {
             self.total = self.total.add(value);
             return;
         }
-        let (a, b, c, d) = self.partial;
-        self.partial = (b, c, d, a.add(value));
+        let [a, b, c, d] = self.partial;
+        self.partial = [b, c, d, a.add(value)];
         self.room = self.room.wrapping_sub(1);
         if self.room == 0 {
             super::math::rarely();
             let (block, zero) = (self.block(), V::int(0));
-            self.partial = (carry(&mut self.total, block), zero, zero, zero);
+            self.partial = [carry(&mut self.total, block), zero, zero, zero];
             self.room = Self::BLOCK;
         }
     }
 
     #[inline(always)]
     fn block(&self) -> V<S, C> {
-        let (a, b, c, d) = self.partial;
+        let [a, b, c, d] = self.partial;
         a.add(b).add(c.add(d))
     }
 

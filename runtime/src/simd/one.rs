@@ -47,8 +47,8 @@ impl Simd for One {
             // SAFETY: the caller vouches for `ptr`, and each arm names the types that it has.
             unsafe {
                 match T::DTYPE {
-                    DType::F16 => ptr.cast::<f16>().write(f16::from_f32(reinterpret(value.get()))),
-                    DType::BF16 => ptr.cast::<bf16>().write(bf16::from_f32(reinterpret(value.get()))),
+                    DType::F16 => ptr.cast::<f16>().write(f16::from_f32(value.cast().get())),
+                    DType::BF16 => ptr.cast::<bf16>().write(bf16::from_f32(value.cast().get())),
                     _ => ptr.cast::<T::Compute>().write(value.get()),
                 }
             }

@@ -48,7 +48,8 @@ avx2! {
                 let words = encode_words::<Avx2, T>(value).0;
                 let high = _mm256_extracti128_si256::<1>(words);
                 let pairs = _mm_packus_epi32(_mm256_castsi256_si128(words), high);
-                short_image(if size_of::<T>() == 2 { pairs } else { _mm_packus_epi16(pairs, pairs) })
+                let bytes = _mm_packus_epi16(pairs, pairs);
+                short_image(if size_of::<T>() == 2 { pairs } else { bytes })
             }
         }
     }

@@ -26,6 +26,12 @@ macro_rules! compare {
     };
 }
 
+#[inline]
+#[target_feature(enable = "avx2")]
+fn nan_to_zero(a: F64) -> F64 {
+    a.and(compare!(_CMP_ORD_Q, a, a).bits_as_float())
+}
+
 const TWO_32: f64 = (1u64 << 32) as f64;
 const TWO_52: f64 = (1u64 << 52) as f64;
 const TWO_63: f64 = (1u64 << 63) as f64;
@@ -58,12 +64,18 @@ impl Register<Avx2, f64> for [__m256d; 2] {
         fn lesser(a: F64, b: F64) -> F64 { halves!(_mm256_min_pd, a, b) }
         fn greater(a: F64, b: F64) -> F64 { halves!(_mm256_max_pd, a, b) }
         // A true lane of a comparison is itself a NaN.
-        fn min(a: F64, b: F64) -> F64 { b.lesser(a).or(compare!(_CMP_UNORD_Q, b, b).bits_as_float()) }
-        fn max(a: F64, b: F64) -> F64 { b.greater(a).or(compare!(_CMP_UNORD_Q, b, b).bits_as_float()) }
+        fn min(a: F64, b: F64) -> F64 {
+            b.lesser(a).or(compare!(_CMP_UNORD_Q, b, b).bits_as_float())
+        }
+        fn max(a: F64, b: F64) -> F64 {
+            b.greater(a).or(compare!(_CMP_UNORD_Q, b, b).bits_as_float())
+        }
         fn floor(a: F64) -> F64 { halves!(_mm256_floor_pd, a) }
         fn ceil(a: F64) -> F64 { halves!(_mm256_ceil_pd, a) }
         fn trunc(a: F64) -> F64 { halves!(_mm256_round_pd::<_MM_FROUND_TO_ZERO>, a) }
-        fn round_ties_even(a: F64) -> F64 { halves!(_mm256_round_pd::<_MM_FROUND_TO_NEAREST_INT>, a) }
+        fn round_ties_even(a: F64) -> F64 {
+            halves!(_mm256_round_pd::<_MM_FROUND_TO_NEAREST_INT>, a)
+        }
 
         fn and(a: F64, b: F64) -> F64 { halves!(_mm256_and_pd, a, b) }
         fn or(a: F64, b: F64) -> F64 { halves!(_mm256_or_pd, a, b) }
@@ -80,11 +92,11 @@ impl Register<Avx2, f64> for [__m256d; 2] {
         fn to_f64(a: F64) -> F64 { a }
         fn to_i32(a: F64) -> I32 {
             // Below the range, the instruction saturates by itself.
-            let a = a.and(compare!(_CMP_ORD_Q, a, a).bits_as_float()).lesser(V::int(i32::MAX as i64));
+            let a = nan_to_zero(a).lesser(V::int(i32::MAX as i64));
             V(_mm256_setr_m128i(_mm256_cvttpd_epi32(a.0[0]), _mm256_cvttpd_epi32(a.0[1])))
         }
         fn to_i64(a: F64) -> I64 {
-            let (limit, a) = (F64::float(TWO_63), a.and(compare!(_CMP_ORD_Q, a, a).bits_as_float()));
+            let (limit, a) = (F64::float(TWO_63), nan_to_zero(a));
             let whole = a.greater(limit.neg()).lesser(limit).trunc();
             let high = whole.mul(V::float(1.0 / TWO_32)).floor();
             let low = high.mul_add(V::float(-TWO_32), whole);
@@ -112,7 +124,8 @@ impl Register<Avx2, i64> for [__m256i; 2] {
         fn mul(a: I64, b: I64) -> I64 {
             let a_high: I64 = halves!(_mm256_srli_epi64::<32>, a);
             let b_high: I64 = halves!(_mm256_srli_epi64::<32>, b);
-            let cross = I64::add(halves!(_mm256_mul_epu32, a_high, b), halves!(_mm256_mul_epu32, a, b_high));
+            let cross: I64 = halves!(_mm256_mul_epu32, a_high, b);
+            let cross = cross.add(halves!(_mm256_mul_epu32, a, b_high));
             cross.shl(V::int(32)).add(halves!(_mm256_mul_epu32, a, b))
         }
         fn lesser(a: I64, b: I64) -> I64 {

@@ -72,7 +72,9 @@ impl Register<Avx512, i32> for __m512i {
         fn splat(value: i32) -> I32 { V(_mm512_set1_epi32(value)) }
         fn first(a: I32) -> i32 { _mm512_cvtsi512_si32(a.0) }
         fn exchange(a: I32, distance: i32) -> I32 { a.bits_as_float().exchange(distance).to_bits() }
-        fn select(mask: Mask, a: I32, b: I32) -> I32 { V(_mm512_mask_blend_epi32(mask.0, b.0, a.0)) }
+        fn select(mask: Mask, a: I32, b: I32) -> I32 {
+            V(_mm512_mask_blend_epi32(mask.0, b.0, a.0))
+        }
 
         fn add(a: I32, b: I32) -> I32 { V(_mm512_add_epi32(a.0, b.0)) }
         fn sub(a: I32, b: I32) -> I32 { V(_mm512_sub_epi32(a.0, b.0)) }

@@ -31,7 +31,8 @@ macro_rules! vector_math {
         $crate::simd::math::vector_math! { $define, $S, f32:
             divide { rem(a, b) }
             exponential {
-                exp(a) exp2(a) exp_m1(a) sigmoid(a) softplus(a) sinh(a) cosh(a) tanh(a) erf(a) erfc(a)
+                exp(a) exp2(a) exp_m1(a) sigmoid(a) softplus(a)
+                sinh(a) cosh(a) tanh(a) erf(a) erfc(a)
             }
             logarithm { ln(a) log2(a) log10(a) ln_1p(a) }
             power { cbrt(a) hypot(a, b) }

@@ -1,6 +1,6 @@
 //! The operations whose results are exact.
 
-use super::{all_pairs, apply, edge_floats, edge_integers, noise, same, values, vector};
+use super::{Binary, all_pairs, apply, edge_floats, edge_integers, noise, same, values, vector};
 use crate::simd::{Lane, One, Simd, V};
 
 /// Compares on all `pairs`, both among other values and alone, since that takes shorter paths.
@@ -8,7 +8,7 @@ use crate::simd::{Lane, One, Simd, V};
 fn check<S: Simd, C: Lane, D: Lane>(
     name: &str,
     pairs: &[(C, C)],
-    function: fn(V<S, C>, V<S, C>) -> V<S, D>,
+    function: Binary<S, C, D>,
     scalar: fn(C, C) -> Option<D>,
 ) {
     for (&(a, b), mixed) in pairs.iter().zip(apply(pairs, function)) {

@@ -4,7 +4,7 @@
 
 use std::f64::consts::FRAC_PI_2;
 
-use super::{all_pairs, apply, between, edge_floats, noise};
+use super::{Binary, all_pairs, apply, between, edge_floats, noise};
 use crate::simd::{Lane, One, Simd, V};
 
 fn points() -> u64 {
@@ -46,7 +46,7 @@ fn typed<C: Lane>(pairs: impl Iterator<Item = (f64, f64)>) -> Vec<(C, C)> {
 fn sweep<S: Simd, C: Lane>(
     name: &str,
     inputs: &[(C, C)],
-    function: fn(V<S, C>, V<S, C>) -> V<S, C>,
+    function: Binary<S, C, C>,
     exact: fn(f64, f64) -> f64,
 ) -> Vec<C> {
     let results = apply(inputs, function);
@@ -64,7 +64,7 @@ fn sweep<S: Simd, C: Lane>(
 fn sweep_unary<S: Simd, C: Lane>(
     name: &str,
     inputs: &[(C, C)],
-    function: fn(V<S, C>, V<S, C>) -> V<S, C>,
+    function: Binary<S, C, C>,
     exact: fn(f64, f64) -> f64,
 ) {
     let results = sweep(name, inputs, function, exact);
@@ -139,7 +139,8 @@ at_every_level! {
             assert!(near_zero.sub(V::float(FRAC_PI_2)).sin().first() >= -1.0);
         }
         let (zero, one) = (V::<S, f32>::int(0), V::<S, f32>::int(1));
-        assert_eq!([zero.exp(), zero.cos(), zero.cosh(), one.powf(V::float(0.3))].map(V::first), [1.0; 4]);
+        let ones = [zero.exp(), zero.cos(), zero.cosh(), one.powf(V::float(0.3))];
+        assert_eq!(ones.map(V::first), [1.0; 4]);
         assert_eq!(V::<S, f32>::int(1024).log2().first(), 10.0);
         assert_eq!(V::<S, f32>::neg_infinity().exp().first(), 0.0);
     }

@@ -28,6 +28,8 @@ mod memory;
 
 use super::{Lane, MAX_LANES, Simd, V};
 
+type Binary<S, C, D> = fn(V<S, C>, V<S, C>) -> V<S, D>;
+
 /// A vector of `values`, repeated as needed.
 fn vector<S: Simd, C: Lane>(values: &[C]) -> V<S, C> {
     V::from_array(&std::array::from_fn(|lane| values[lane % values.len()]))
@@ -38,10 +40,7 @@ fn values<S: Simd, C: Lane>(vector: V<S, C>) -> Vec<C> {
 }
 
 /// Applies `function` to all `inputs`, a vector at a time.
-fn apply<S: Simd, C: Lane, D: Lane>(
-    inputs: &[(C, C)],
-    function: fn(V<S, C>, V<S, C>) -> V<S, D>,
-) -> Vec<D> {
+fn apply<S: Simd, C: Lane, D: Lane>(inputs: &[(C, C)], function: Binary<S, C, D>) -> Vec<D> {
     let mut results = Vec::with_capacity(inputs.len());
     for chunk in inputs.chunks(S::LANES) {
         let pairs: [_; MAX_LANES] = std::array::from_fn(|lane| chunk[lane % chunk.len()]);

@@ -1,19 +1,46 @@
 //! Tensors, devices and the tape that opsmith's generated ops run on.
 
+mod call;
 mod cpu;
 mod cuda;
+mod device;
 mod element;
+mod error;
+mod pooled;
 mod primitives;
+mod rank;
+mod scope;
 mod simd;
+mod tape;
+mod tensor;
 
+pub use call::{
+    Arguments, CudaSource, DynCall, DynOp, InferredShape, Op, Param, ParamKind, Saved, Size,
+    find_nan, find_non_finite,
+};
 pub use cpu::threads::{num_threads, set_num_threads};
+pub use device::Device;
 pub use element::{DType, Element, Float, Num, bf16, f16};
+pub use error::{Error, Report, Result};
+pub use rank::{
+    MAX_RANK, Rank, Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6, Rank7, Rank8, RankDyn, RankOf,
+    Shape,
+};
 pub use simd::SimdLevel;
+pub use tape::{Gradients, no_grad};
+pub use tensor::{DynTensor, Slice, SliceEntry, SliceIndex, Tensor};
 
 /// What generated code and the project's own tools need. It may change in any version.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::call::interface::{self, TypeRef};
+    pub use crate::call::{
+        Arg, Call, Description, Frame, InputGradients, Slot, Table, backward, dynamic, take,
+        take_optional,
+    };
+    pub use crate::cuda::{CudaKernel, CudaMode};
     pub use crate::cuda::{doctor, images, nvrtc};
+    pub use crate::simd::CpuKernel;
 
     /// The vector layer that CPU kernels are written against.
     pub mod simd {

@@ -1,3 +1,4 @@
 //! Prints a compiled op.
 
+pub mod api;
 pub mod cuda;

@@ -7,6 +7,7 @@ mod driver;
 mod error;
 mod gpu;
 pub mod images;
+mod kernel;
 mod modules;
 pub mod nvrtc;
 #[cfg(test)]
@@ -15,4 +16,5 @@ mod tests;
 pub(crate) use driver::Driver;
 pub(crate) use error::CudaError;
 pub(crate) use gpu::{Gpu, GpuBlock};
+pub use kernel::{CudaKernel, CudaMode};
 pub(crate) use modules::{Function, SourceKey};

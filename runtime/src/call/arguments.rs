@@ -1,0 +1,322 @@
+//! Arguments by name, with attributes as text, and how they are matched to an op's parameters.
+
+use smallvec::SmallVec;
+
+use super::arg::Arg;
+use super::interface::{AxisKind, Interface, Param, ParamKind, Passing, TypeRef};
+use super::op::{self, Op};
+use crate::element::DType;
+use crate::error::{Error, Report, Result};
+use crate::tensor::DynTensor;
+
+/// The arguments of a call by name. An input is a [`DynTensor`], or a shape for inference.
+#[derive(Clone, Debug)]
+pub struct Arguments<Input = DynTensor> {
+    given: Vec<(String, Given<Input>)>,
+}
+
+#[derive(Clone, Debug)]
+enum Given<Input> {
+    One(Input),
+    List(Vec<Input>),
+    Attribute(String),
+}
+
+impl<Input> Default for Arguments<Input> {
+    fn default() -> Self {
+        Self { given: Vec::new() }
+    }
+}
+
+impl<Input> Arguments<Input> {
+    /// No arguments.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a tensor.
+    #[must_use]
+    pub fn input(self, name: &str, input: impl Into<Input>) -> Self {
+        self.with(name, Given::One(input.into()))
+    }
+
+    /// Adds a list of tensors.
+    #[must_use]
+    pub fn list(self, name: &str, items: impl IntoIterator<Item: Into<Input>>) -> Self {
+        self.with(name, Given::List(items.into_iter().map(Into::into).collect()))
+    }
+
+    /// Adds anything else, spelled as `0.5`, `-1`, `true`, `7,7` or `f16`.
+    #[must_use]
+    pub fn attribute(self, name: &str, value: impl ToString) -> Self {
+        self.with(name, Given::Attribute(value.to_string()))
+    }
+
+    /// Replaces each input by `change(name, input)`, as for moving them all to a device.
+    ///
+    /// # Errors
+    /// The first that `change` gives.
+    pub fn try_map<To, E>(
+        &self,
+        mut change: impl FnMut(&str, &Input) -> Result<To, E>,
+    ) -> Result<Arguments<To>, E> {
+        let given = self.given.iter().map(|(name, given)| {
+            let given = match given {
+                Given::One(input) => Given::One(change(name, input)?),
+                Given::List(items) => Given::List(
+                    items.iter().map(|item| change(name, item)).collect::<Result<_, E>>()?,
+                ),
+                Given::Attribute(text) => Given::Attribute(text.clone()),
+            };
+            Ok((name.clone(), given))
+        });
+        Ok(Arguments { given: given.collect::<Result<_, E>>()? })
+    }
+
+    /// Each tensor with its parameter's name, in the order given; a list gives each of its items.
+    pub fn inputs(&self) -> impl Iterator<Item = (&str, &Input)> {
+        self.given.iter().flat_map(|(name, given)| {
+            let items = match given {
+                Given::One(input) => std::slice::from_ref(input),
+                Given::List(items) => items,
+                Given::Attribute(_) => &[],
+            };
+            items.iter().map(move |item| (name.as_str(), item))
+        })
+    }
+
+    fn with(mut self, name: &str, given: Given<Input>) -> Self {
+        self.given.push((name.to_owned(), given));
+        self
+    }
+
+    fn check_names(&self, op: &Op) -> Result<()> {
+        let params = op.params();
+        for (turn, (name, given)) in self.given.iter().enumerate() {
+            if self.given[..turn].iter().any(|(earlier, _)| earlier == name) {
+                return Err(refusal(name, format!("`{name}` is given twice")));
+            }
+            let is_attribute = matches!(given, Given::Attribute(_));
+            let alike = params
+                .iter()
+                .filter(|it| matches!(it.kind, op::ParamKind::Tensor { .. }) != is_attribute);
+            let names: Vec<_> = alike.map(|param| format!("`{}`", param.name)).collect();
+            if !names.contains(&format!("`{name}`")) {
+                let noun = if is_attribute { "attribute" } else { "input" };
+                let known = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+                return Err(refusal(
+                    name,
+                    format!("there is no {noun} `{name}`; the op has {known}"),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn text(&self, name: &str) -> Option<&str> {
+        self.given.iter().find_map(|(own, given)| match given {
+            Given::Attribute(text) if own == name => Some(text.trim()),
+            _ => None,
+        })
+    }
+
+    fn take_items(&mut self, name: &str, passing: Passing) -> Result<Vec<Input>> {
+        let position = self.given.iter().position(|(own, _)| own == name);
+        match (position.map(|position| self.given.swap_remove(position).1), passing) {
+            (Some(Given::List(items)), Passing::List(_)) => Ok(items),
+            (Some(_), Passing::List(_)) => {
+                Err(refusal(name, format!("`{name}` is a list, but one tensor was given")))
+            }
+            (Some(Given::One(input)), _) => Ok(vec![input]),
+            (Some(_), _) => {
+                Err(refusal(name, format!("`{name}` is one tensor, but a list was given")))
+            }
+            (None, Passing::Optional) => Ok(Vec::new()),
+            (None, _) => Err(refusal(name, format!("the input `{name}` is missing"))),
+        }
+    }
+}
+
+fn refusal(name: &str, message: String) -> Error {
+    Error::Argument(Report::new(message).about(name))
+}
+
+/// Arguments in the op's order, with their types settled and their text read.
+pub(super) struct Parsed<Input> {
+    /// The items of each tensor parameter.
+    pub(super) inputs: Vec<Vec<Input>>,
+    pub(super) dtypes: Vec<DType>,
+    pub(super) ranks: Vec<(usize, usize)>,
+    pub(super) scalars: Scalars,
+}
+
+/// For each argument its value, or nothing if it is a tensor parameter's.
+pub(super) struct Scalars(Vec<Option<Scalar>>);
+
+#[derive(Clone, Copy)]
+enum Scalar {
+    Float(f64),
+    Int(i64),
+    Usize(usize),
+}
+
+impl Scalars {
+    /// All the arguments, given one for each tensor parameter.
+    pub(super) fn args<'a>(
+        &self,
+        mut tensors: impl Iterator<Item = Arg<'a>>,
+    ) -> SmallVec<[Arg<'a>; 12]> {
+        let arg = |scalar: &Option<Scalar>| match *scalar {
+            Some(Scalar::Float(value)) => Some(Arg::Float(value)),
+            Some(Scalar::Int(value)) => Some(Arg::Int(value)),
+            Some(Scalar::Usize(value)) => Some(Arg::Usize(value)),
+            None => tensors.next(),
+        };
+        self.0.iter().filter_map(arg).collect()
+    }
+}
+
+impl<Input> Parsed<Input> {
+    /// A type parameter that nothing fixes is `f32`, unless an output of a real call has that type.
+    pub(super) fn new(
+        op: &Op,
+        mut arguments: Arguments<Input>,
+        dtype_of: fn(&Input) -> Option<DType>,
+    ) -> Result<Self> {
+        let interface = op.interface();
+        arguments.check_names(op)?;
+        let mut types = Types { interface, fixed: vec![None; interface.type_params.len()] };
+        for (position, param) in interface.type_params.iter().enumerate() {
+            let name = param.name.to_lowercase();
+            let is_taken = interface.params.iter().any(|param| param.name == name);
+            if let Some(text) = arguments.text(&name).filter(|_| !is_taken) {
+                types.fix_by_attribute(position, name.clone(), text)?;
+            }
+        }
+        let mut inputs = Vec::new();
+        for (param, tensor) in interface.tensors() {
+            let items = arguments.take_items(interface.params[param].name, tensor.passing)?;
+            for (item, dtype) in items.iter().filter_map(dtype_of).enumerate() {
+                types.fix(tensor.ty, dtype, interface.item_name(param, item))?;
+            }
+            inputs.push(items);
+        }
+        let has_data = inputs.iter().flatten().all(|input| dtype_of(input).is_some());
+        let dtypes = types.settle(has_data)?;
+
+        let mut scalars = Vec::new();
+        for param in interface.params {
+            parse_attribute(param, arguments.text(param.name), &dtypes, &mut scalars)?;
+        }
+        let mut ranks = Vec::new();
+        for (axis, spec) in interface.axes.iter().enumerate() {
+            let name = spec.name.to_lowercase();
+            if let Some(text) = arguments.text(&name).filter(|_| spec.kind == AxisKind::Rank) {
+                ranks.push((axis, text.parse().map_err(|_| misspelt(&name, text, "a rank"))?));
+            }
+        }
+        Ok(Self { inputs, dtypes, ranks, scalars: Scalars(scalars) })
+    }
+}
+
+/// Each type parameter's type so far, with the argument that gave it.
+struct Types {
+    interface: &'static Interface,
+    fixed: Vec<Option<(DType, String)>>,
+}
+
+impl Types {
+    fn fix_by_attribute(&mut self, position: usize, name: String, text: &str) -> Result<()> {
+        let allowed = self.interface.type_params[position].allowed;
+        let dtype = allowed.iter().find(|dtype| dtype.name() == text);
+        let dtype = dtype.ok_or_else(|| misspelt(&name, text, &one_of(allowed)))?;
+        self.fixed[position] = Some((*dtype, name));
+        Ok(())
+    }
+
+    fn fix(&mut self, ty: TypeRef, dtype: DType, name: String) -> Result<()> {
+        let rule = match ty {
+            TypeRef::Fixed(needed) if needed == dtype => return Ok(()),
+            TypeRef::Fixed(needed) => format!("must be {needed}"),
+            TypeRef::Param(position) => {
+                let param = &self.interface.type_params[position];
+                match self.fixed[position].get_or_insert_with(|| (dtype, name.clone())) {
+                    (other, giver) if *other != dtype => {
+                        format!("`{giver}` is {other}, and both are `{}`", param.name)
+                    }
+                    _ if param.allowed.contains(&dtype) => return Ok(()),
+                    _ => format!("must be {}", one_of(param.allowed)),
+                }
+            }
+        };
+        Err(Error::Type(Report::new(format!("`{name}` is {dtype}, but {rule}")).about(name)))
+    }
+
+    fn settle(self, has_data: bool) -> Result<Vec<DType>> {
+        let interface = self.interface;
+        let settle = |(position, fixed): (usize, Option<(DType, String)>)| {
+            let ty = TypeRef::Param(position);
+            let is_needed = has_data
+                && interface.outputs.iter().any(|output| output.ty == ty)
+                && interface
+                    .tensors()
+                    .all(|(_, it)| it.ty != ty || it.passing == Passing::Optional);
+            match fixed {
+                Some((dtype, _)) => Ok(dtype),
+                None if is_needed => {
+                    let param = &interface.type_params[position];
+                    Err(missing(&param.name.to_lowercase(), &one_of(param.allowed)))
+                }
+                None => Ok(DType::F32),
+            }
+        };
+        self.fixed.into_iter().enumerate().map(settle).collect()
+    }
+}
+
+fn parse_attribute(
+    param: &Param,
+    text: Option<&str>,
+    dtypes: &[DType],
+    scalars: &mut Vec<Option<Scalar>>,
+) -> Result<()> {
+    let (dtype, length) = match param.kind {
+        ParamKind::Tensor(_) => {
+            scalars.push(None);
+            return Ok(());
+        }
+        ParamKind::Axis(_) => (Some(DType::I64), None),
+        ParamKind::Scalar { ty, length } => (ty.map(|ty| ty.resolve(dtypes)), length),
+    };
+    let (noun, parse): (_, fn(&str) -> Option<Scalar>) = match dtype {
+        None => ("an integer that is not negative", |text| text.parse().ok().map(Scalar::Usize)),
+        Some(DType::Bool) => {
+            ("true or false", |text| Some(Scalar::Int(text.parse::<bool>().ok()?.into())))
+        }
+        Some(dtype) if dtype.is_float() => {
+            ("a number", |text| text.parse().ok().map(Scalar::Float))
+        }
+        Some(_) => ("an integer", |text| text.parse().ok().map(Scalar::Int)),
+    };
+    let need = match length {
+        Some(length) => format!("{length} values with commas between them, each {noun}"),
+        None => noun.to_owned(),
+    };
+    let text = text.ok_or_else(|| missing(param.name, &need))?;
+    let values: Option<Vec<_>> = text.split(',').map(|part| parse(part.trim())).collect();
+    let values = values.filter(|values| values.len() == length.unwrap_or(1));
+    scalars.extend(values.ok_or_else(|| misspelt(param.name, text, &need))?.into_iter().map(Some));
+    Ok(())
+}
+
+fn missing(name: &str, need: &str) -> Error {
+    refusal(name, format!("the attribute `{name}` is missing; it is {need}"))
+}
+
+fn misspelt(name: &str, text: &str, need: &str) -> Error {
+    refusal(name, format!("the attribute `{name}` is `{text}`, but must be {need}"))
+}
+
+fn one_of(dtypes: &[DType]) -> String {
+    format!("one of {}", dtypes.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(", "))
+}

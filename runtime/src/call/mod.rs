@@ -1,0 +1,34 @@
+//! The runtime's side of a call to an op.
+//!
+//! The macro prints an [`interface`] as constant data, and host code over a [`Frame`]. All else
+//! about a call happens here, in code that is compiled once and is not generic.
+
+mod arg;
+mod arguments;
+mod backward;
+mod bind;
+mod binding;
+mod buffers;
+mod dynamic;
+mod fault;
+mod forward;
+mod frame;
+mod infer;
+pub mod interface;
+mod intrinsics;
+mod mismatch;
+mod op;
+mod watch;
+
+pub use arg::{Arg, take, take_optional};
+pub use arguments::Arguments;
+pub use backward::{InputGradients, Saved, backward};
+pub(crate) use backward::{Record, check_seed};
+pub use buffers::Slot;
+pub use dynamic::{DynCall, DynOp, dynamic};
+pub use forward::Call;
+pub use frame::{Frame, Table};
+pub use infer::{InferredShape, Size};
+pub use op::{CudaSource, Description, Op, Param, ParamKind};
+pub(crate) use watch::{Watch, unwatched};
+pub use watch::{find_nan, find_non_finite};

@@ -1,0 +1,222 @@
+//! An op's description, for tools.
+
+use std::fmt;
+
+use super::arguments::{Arguments, Parsed};
+use super::infer::InferredShape;
+use super::interface::{self, AxisKind, Interface, Passing, ShapeRule, TypeRef};
+use crate::cuda::CudaKernel;
+use crate::element::DType;
+use crate::error::{Error, Report, Result, Site};
+
+/// What `#[op]` knows about an op, as its `OP`. Reading it compiles no kernel.
+pub struct Op(Description);
+
+/// The contents of an [`Op`].
+#[allow(missing_docs)]
+pub struct Description {
+    pub rule: &'static ShapeRule,
+    pub docs: &'static str,
+    pub signature: &'static str,
+    pub ir: &'static str,
+    pub plan: &'static str,
+    pub rust: &'static str,
+    pub cuda: &'static [CudaKernel],
+}
+
+impl Description {
+    /// Hides the fields.
+    pub const fn into_op(self) -> Op {
+        Op(self)
+    }
+
+    /// The fields of an op.
+    pub const fn of(op: &Op) -> &Self {
+        &op.0
+    }
+}
+
+/// One named argument of a call by name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Param {
+    /// Its name. That of a type or a rank parameter is in lower case.
+    pub name: String,
+    /// What it takes.
+    pub kind: ParamKind,
+}
+
+/// What a [`Param`] takes. All but tensors are attributes, given as text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ParamKind {
+    /// A tensor, or several.
+    #[non_exhaustive]
+    Tensor {
+        /// The element types that it accepts.
+        dtypes: Vec<DType>,
+        /// Whether it may be left out.
+        optional: bool,
+        /// Whether it is a list.
+        list: bool,
+        /// Whether the op updates it in place.
+        mutable: bool,
+        /// Whether it has a gradient, if it and an output are floats.
+        differentiable: bool,
+    },
+    /// A number or a `bool`, as `0.5` or `true`; or an array of them, as `7,7`.
+    #[non_exhaustive]
+    Scalar {
+        /// Its type in the signature.
+        type_name: &'static str,
+        /// The length, if it is an array.
+        length: Option<usize>,
+    },
+    /// The number of an axis. A negative one counts from the end.
+    Axis,
+    /// An element type that no required input fixes, as `f16`.
+    Type,
+    /// The rank of a group. It may be left out if the shapes tell it.
+    Rank,
+}
+
+/// The source of one CUDA kernel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CudaSource {
+    /// The name of its `__global__` function.
+    pub name: &'static str,
+    /// A whole translation unit, which needs no header.
+    pub text: String,
+}
+
+impl Op {
+    pub(super) fn interface(&self) -> &'static Interface {
+        self.0.rule.interface
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &'static str {
+        self.interface().name
+    }
+
+    /// Its author's doc comment.
+    pub fn docs(&self) -> &'static str {
+        self.0.docs
+    }
+
+    /// Its signature on one line, as the author spelled it.
+    pub fn signature(&self) -> &'static str {
+        self.0.signature
+    }
+
+    /// Each type parameter's name, and the types that it allows.
+    pub fn type_params(&self) -> impl ExactSizeIterator<Item = (&'static str, &'static [DType])> {
+        self.interface().type_params.iter().map(|param| (param.name, param.allowed))
+    }
+
+    /// What a call by name takes: the parameters in their order, then types and ranks.
+    pub fn params(&self) -> Vec<Param> {
+        let interface = self.interface();
+        let named = |name: &str, kind| Param { name: name.to_lowercase(), kind };
+        let own = (interface.params.iter())
+            .map(|param| Param { name: param.name.to_owned(), kind: self.kind(&param.kind) });
+        let types = (interface.type_params.iter().enumerate())
+            .filter(|&(position, _)| !self.is_fixed_by_inputs(position))
+            .map(|(_, param)| named(param.name, ParamKind::Type));
+        let ranks = interface.axes.iter().filter(|axis| axis.kind == AxisKind::Rank);
+        own.chain(types).chain(ranks.map(|axis| named(axis.name, ParamKind::Rank))).collect()
+    }
+
+    fn is_fixed_by_inputs(&self, type_param: usize) -> bool {
+        let mut tensors = self.interface().tensors();
+        tensors
+            .any(|(_, it)| it.ty == TypeRef::Param(type_param) && it.passing != Passing::Optional)
+    }
+
+    fn kind(&self, kind: &interface::ParamKind) -> ParamKind {
+        let types = self.interface().type_params;
+        match *kind {
+            interface::ParamKind::Tensor(ref tensor) => ParamKind::Tensor {
+                dtypes: match tensor.ty {
+                    TypeRef::Fixed(dtype) => vec![dtype],
+                    TypeRef::Param(position) => types[position].allowed.to_vec(),
+                },
+                optional: tensor.passing == Passing::Optional,
+                list: matches!(tensor.passing, Passing::List(_)),
+                mutable: tensor.passing == Passing::Mutable,
+                differentiable: tensor.differentiable,
+            },
+            interface::ParamKind::Scalar { ty, length } => {
+                let type_name = match ty {
+                    None => "usize",
+                    Some(TypeRef::Fixed(dtype)) => dtype.name(),
+                    Some(TypeRef::Param(position)) => types[position].name,
+                };
+                ParamKind::Scalar { type_name, length }
+            }
+            interface::ParamKind::Axis(_) => ParamKind::Axis,
+        }
+    }
+
+    /// How many tensors a call by name gives: those returned, then one for each `&mut` parameter.
+    pub fn outputs(&self) -> usize {
+        self.interface().outputs.len()
+    }
+
+    /// The shape of each of those, from the shapes of the inputs.
+    ///
+    /// # Errors
+    /// If a call with these shapes and attributes would be refused before any work.
+    pub fn infer(&self, arguments: &Arguments<Vec<usize>>) -> Result<Vec<InferredShape>> {
+        let site = self.site();
+        let parsed = site.run(|| Parsed::new(self, arguments.clone(), |_| None))?;
+        let shapes: Vec<Vec<&[usize]>> =
+            parsed.inputs.iter().map(|items| items.iter().map(Vec::as_slice).collect()).collect();
+        let args = parsed.scalars.args(shapes.iter().map(|shapes| super::Arg::Shapes(shapes)));
+        self.0.rule.infer_at(site, &parsed.dtypes, &parsed.ranks, &args)
+    }
+
+    /// Both directions in the compiler's intermediate form. The format may change.
+    pub fn ir(&self) -> &'static str {
+        self.0.ir
+    }
+
+    /// The kernels, saved values and checks, in words.
+    pub fn plan(&self) -> &'static str {
+        self.0.plan
+    }
+
+    /// The generated host code and CPU kernels, as unformatted Rust.
+    pub fn rust(&self) -> &'static str {
+        self.0.rust
+    }
+
+    /// Each CUDA kernel, for one type for each type parameter.
+    ///
+    /// # Errors
+    /// If the op does not allow those types.
+    pub fn cuda_sources(&self, dtypes: &[DType]) -> Result<Vec<CudaSource>> {
+        let allows = |((_, allowed), dtype): ((_, &[DType]), _)| allowed.contains(dtype);
+        if dtypes.len() != self.type_params().len() || !self.type_params().zip(dtypes).all(allows) {
+            let given: Vec<_> = dtypes.iter().map(|dtype| dtype.name()).collect();
+            let message =
+                format!("the types [{}] do not fit `{}`", given.join(", "), self.signature());
+            return Err(Error::Type(Report::new(message)).at(self.site()));
+        }
+        let source =
+            |kernel: &CudaKernel| CudaSource { name: kernel.name, text: kernel.source(dtypes) };
+        Ok(self.0.cuda.iter().map(source).collect())
+    }
+
+    /// A call by name comes from a file or another language, where a line of Rust means nothing.
+    pub(super) fn site(&self) -> Site {
+        Site { op: self.name(), location: None }
+    }
+}
+
+impl fmt::Debug for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Op({})", self.signature())
+    }
+}

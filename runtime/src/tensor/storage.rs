@@ -1,0 +1,71 @@
+//! The memory under tensors.
+
+use crate::cpu::memory::Block;
+use crate::cuda::GpuBlock;
+use crate::device::Device;
+use crate::element::DType;
+use crate::error::{Error, Report, Result};
+use crate::pooled::Pooled;
+
+/// Shared bytes on a device. Only a sole owner writes to them.
+#[derive(Clone)]
+pub(crate) struct Storage(Pooled<Memory>);
+
+enum Memory {
+    Host(Block),
+    Gpu(GpuBlock),
+}
+
+impl Storage {
+    /// Uninitialised room for `count` elements.
+    pub(crate) fn new(device: &Device, dtype: DType, count: usize) -> Result<Self> {
+        let bytes = count.checked_mul(dtype.size()).ok_or_else(|| too_large(dtype, count))?;
+        let memory = match device.gpu() {
+            None => Memory::Host(Block::new(bytes)?),
+            Some(gpu) => Memory::Gpu(gpu.alloc(bytes)?),
+        };
+        Ok(Self(Pooled::new(memory)?))
+    }
+
+    pub(crate) fn zeros(device: &Device, dtype: DType, count: usize) -> Result<Self> {
+        let storage = Self::new(device, dtype, count)?;
+        // SAFETY: the storage is new, and has that many bytes.
+        unsafe { super::copy::zero(device, storage.address(), count * dtype.size())? };
+        Ok(storage)
+    }
+
+    /// A copy of `bytes`, which are on the host.
+    pub(crate) fn from_bytes(device: &Device, bytes: &[u8]) -> Result<Self> {
+        let storage = Self::new(device, DType::U8, bytes.len())?;
+        let to = storage.address();
+        // SAFETY: the storage is new, and has room for `bytes`.
+        unsafe {
+            match device.gpu() {
+                None => (to as *mut u8).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()),
+                Some(gpu) => gpu.upload(to, bytes)?,
+            }
+        }
+        Ok(storage)
+    }
+
+    /// The first byte, in the device's address space.
+    #[inline]
+    pub(crate) fn address(&self) -> u64 {
+        match &*self.0 {
+            Memory::Host(block) => block.ptr() as u64,
+            Memory::Gpu(block) => block.address(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_unique(&self) -> bool {
+        self.0.is_unique()
+    }
+}
+
+#[cold]
+fn too_large(dtype: DType, count: usize) -> Error {
+    Error::OutOfMemory(Report::new(format!(
+        "out of memory: {count} elements of {dtype} are more than any machine can hold"
+    )))
+}

@@ -35,10 +35,6 @@ fn load_shim() -> Result<(), String> {
 
     const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/forward.so"));
 
-    // SAFETY: with RTLD_NOLOAD nothing is loaded, so no initialiser runs.
-    if unsafe { Library::open(Some("libcuda.so"), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.is_ok() {
-        return Err("this process has already loaded another libcuda.so".into());
-    }
     // A file in memory needs no writable, executable folder, and leaves nothing behind.
     // SAFETY: the name is a C string.
     let descriptor = unsafe { libc::memfd_create(c"opsmith-sim".as_ptr(), libc::MFD_CLOEXEC) };
@@ -62,5 +58,10 @@ fn load_shim() -> Result<(), String> {
         // The loader remembers the path, so the descriptor's number must not come to name another library.
         std::mem::forget((library, file));
     }
-    Ok(())
+    // SAFETY: with RTLD_NOLOAD nothing is loaded, and the symbol is only looked up.
+    let is_found = unsafe {
+        let found = Library::open(Some("libcuda.so"), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        found.is_ok_and(|library| library.get::<*const ()>("opsmith_sim_connect").is_ok())
+    };
+    if is_found { Ok(()) } else { Err("this process has already loaded another libcuda.so".into()) }
 }

@@ -35,6 +35,6 @@ mod random;
 mod settings;
 
 pub use counters::{BufferCounters, Counters, SECTOR_BYTES, counters, reset_counters};
-pub use driver::last_error;
+pub use driver::{DEVICE_NAME, last_error};
 pub use install::install;
 pub use settings::{set_seed, set_step_limit};

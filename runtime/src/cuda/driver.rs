@@ -27,6 +27,9 @@ const NEWEST_SYMBOLS: [&str; 4] =
 const ERROR_STUB_LIBRARY: c_int = 34;
 const ERROR_NO_DEVICE: c_int = 100;
 
+const SIMULATOR_IN_USE: &str = "this process already uses the simulator, and NVIDIA's driver cannot share a process \
+                                with it: run the GPU work in a process of its own";
+
 static LOADED: Mutex<Option<Driver>> = Mutex::new(None);
 
 /// Loads and initialises `driver`, after which cudarc's driver calls work. The error says what is missing.
@@ -42,9 +45,7 @@ pub(crate) fn load(driver: Driver) -> Result<(), String> {
         (Some(Driver::Sim), Driver::Real) => {
             // A missing driver is the more useful thing to hear, and does not depend on the order of the calls.
             open_real()?;
-            return Err("this process already uses the simulator, and NVIDIA's driver cannot share a process with it: \
-                        run the GPU work in a process of its own"
-                .into());
+            return Err(SIMULATOR_IN_USE.into());
         }
         (None, Driver::Real) => load_real()?,
         (None, Driver::Sim) => sim::load()?,
@@ -78,7 +79,9 @@ fn load_real() -> Result<(), String> {
     for name in NEWEST_SYMBOLS {
         // SAFETY: the symbol is only looked up, never used.
         if unsafe { library.get::<*const ()>(name) }.is_err() {
-            return Err(format!("the NVIDIA driver is too old: it lacks {name}. Install one for CUDA 11.2 or later"));
+            return Err(format!(
+                "the NVIDIA driver is too old: it lacks {name}. Install one for CUDA 11.2 or later"
+            ));
         }
     }
     // SAFETY: this is the documented signature of `cuInit`.
@@ -89,28 +92,37 @@ fn load_real() -> Result<(), String> {
     // The driver may have started threads, so it is never unloaded.
     std::mem::forget(library);
     match status {
+        0 if sim::answers_calls() => Err(SIMULATOR_IN_USE.into()),
         0 => Ok(()),
-        ERROR_NO_DEVICE => Err("the NVIDIA driver sees no GPU: check `nvidia-smi` and CUDA_VISIBLE_DEVICES".into()),
-        ERROR_STUB_LIBRARY => {
-            Err(format!("{REAL_LIBRARY} is the toolkit's stub, not a driver: take `stubs` off the library path"))
+        ERROR_NO_DEVICE => {
+            Err("the NVIDIA driver sees no GPU: check `nvidia-smi` and CUDA_VISIBLE_DEVICES".into())
         }
-        _ => Err(format!("the NVIDIA driver failed to start (cuInit gave error {status}): check `nvidia-smi`")),
+        ERROR_STUB_LIBRARY => Err(format!(
+            "{REAL_LIBRARY} is the toolkit's stub, not a driver: take `stubs` off the library path"
+        )),
+        _ => Err(format!(
+            "the NVIDIA driver failed to start (cuInit gave error {status}): check `nvidia-smi`"
+        )),
     }
 }
 
 #[cfg(feature = "sim")]
 mod sim {
-    use cudarc::driver::{result, sys};
+    use cudarc::driver::result;
 
     pub(super) fn load() -> Result<(), String> {
         opsmith_sim::install()?;
-        // Other code in the process may have bound cudarc to NVIDIA's driver. Only the simulator accounts for an error.
-        // SAFETY: `cuInit` takes no pointers, and refuses flags that are not zero.
-        unsafe { sys::cuInit(u32::MAX) };
-        if opsmith_sim::last_error().is_none() {
-            return Err("the simulator is unavailable: other code in this process already uses NVIDIA's driver".into());
+        match answers_calls() {
+            true => Ok(()),
+            false => Err("the simulator is unavailable: other code in this process already uses NVIDIA's driver".into()),
         }
-        result::init().map_err(|error| format!("the simulator failed to start: {error}"))
+    }
+
+    /// Whether cudarc is bound to the simulator. Other code in the process may have decided that, either way.
+    pub(super) fn answers_calls() -> bool {
+        let name =
+            result::init().and_then(|()| result::device::get(0)).and_then(result::device::get_name);
+        name.is_ok_and(|name| name == opsmith_sim::DEVICE_NAME)
     }
 
     pub(super) fn fault_text() -> Option<String> {
@@ -124,7 +136,25 @@ mod sim {
         Err("this build has no simulator: enable the cargo feature `sim` of opsmith".into())
     }
 
+    pub(super) fn answers_calls() -> bool {
+        false
+    }
+
     pub(super) fn fault_text() -> Option<String> {
         None
+    }
+}
+
+#[cfg(all(test, feature = "sim", target_os = "linux", target_env = "gnu"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_simulator_is_never_taken_for_a_gpu() {
+        match load(Driver::Sim) {
+            Ok(()) => assert!(sim::answers_calls() && load(Driver::Real).is_err()),
+            // On a machine with a GPU, another test may have got there first.
+            Err(_) => assert!(load(Driver::Real).is_ok() && !sim::answers_calls()),
+        }
     }
 }

@@ -8,7 +8,8 @@ use crate::error::{self, Result, Status};
 use crate::limits::*;
 
 pub(super) const DRIVER_VERSION: i32 = 13000;
-const NAME: &[u8] = b"opsmith simulator";
+/// What `cuDeviceGetName` gives, by which a program can tell the simulator from a GPU.
+pub const DEVICE_NAME: &str = "opsmith simulator";
 
 static INITIALISED: AtomicBool = AtomicBool::new(false);
 
@@ -45,10 +46,10 @@ pub(super) unsafe fn name(out: *mut u8, length: i32, device: i32) -> Result<()> 
     if length <= 0 {
         return Err(Status::InvalidValue.because("there is no room for the name"));
     }
-    let kept = NAME.len().min(length as usize - 1);
+    let kept = DEVICE_NAME.len().min(length as usize - 1);
     // SAFETY: `kept + 1` is at most `length`.
     unsafe {
-        out.copy_from_nonoverlapping(NAME.as_ptr(), kept);
+        out.copy_from_nonoverlapping(DEVICE_NAME.as_ptr(), kept);
         out.add(kept).write(0);
     }
     Ok(())

@@ -12,6 +12,7 @@ use std::cell::RefCell;
 use std::ffi::{CStr, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+pub use self::device::DEVICE_NAME;
 use crate::counters::count_blocking_copy;
 use crate::error::{Error, Result, Status};
 use crate::exec::Shape;

@@ -8,7 +8,9 @@ const PAGE_BYTES: usize = 1024;
 /// The history of some bytes that have only ever been accessed together.
 #[derive(Clone, Copy, Default)]
 struct Cell {
-    write: Stamp,
+    plain_write: Stamp,
+    /// The latest atomic or volatile write since then, which must not hide the plain one from later atomics.
+    strong_write: Stamp,
     latest_read: Stamp,
     /// Of the reads before the latest, the one that a write is least likely to be ordered after.
     farthest_read: Stamp,
@@ -76,11 +78,15 @@ impl Shadow {
         for cell in
             &mut page.cells[(offset % PAGE_BYTES) >> page.cell_shift..][..size >> page.cell_shift]
         {
-            check(cell.write, true)?;
+            check(cell.plain_write, true)?;
+            check(cell.strong_write, true)?;
             if writes {
                 check(cell.latest_read, false)?;
                 check(cell.farthest_read, false)?;
-                cell.write = stamp;
+                (cell.plain_write, cell.strong_write) = match stamp.strength() {
+                    Strength::Plain => (stamp, Stamp::default()),
+                    _ => (cell.plain_write, stamp),
+                };
             } else {
                 if distance(cell.latest_read) >= distance(cell.farthest_read) {
                     cell.farthest_read = cell.latest_read;

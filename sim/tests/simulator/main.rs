@@ -1,0 +1,13 @@
+//! The simulator as a program sees it: CUDA compiled by NVRTC, run through cudarc.
+
+#![cfg(all(target_os = "linux", target_env = "gnu"))]
+
+mod counters;
+mod driver;
+mod faults;
+mod functions;
+mod harness;
+mod instructions;
+mod language;
+mod ptx;
+mod synchronisation;

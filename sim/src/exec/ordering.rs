@@ -68,6 +68,15 @@ struct BlockLog {
     fences: HashMap<u32, Vec<(Moment, Scope)>>,
     releases: HashMap<Flag, Vec<Moment>>,
     acquires: Vec<Signal>,
+    first_fence: Option<u32>,
+}
+
+impl BlockLog {
+    /// Whether a fence precedes `at`, in its own thread or across a barrier.
+    fn has_something_to_release(&self, at: Moment) -> bool {
+        self.first_fence.is_some_and(|time| time < at.block_barrier.max(at.warp_barrier))
+            || self.fences.contains_key(&at.thread)
+    }
 }
 
 #[derive(Default)]
@@ -156,7 +165,8 @@ impl Ordering {
     pub fn fence(&mut self, first_thread: u32, mask: Mask, scope: Scope) {
         self.tick();
         let (moment, block) = (self.now(first_thread), self.block_of(first_thread));
-        let fences = &mut self.logs.entry(block).or_default().fences;
+        let BlockLog { fences, first_fence, .. } = self.logs.entry(block).or_default();
+        first_fence.get_or_insert(moment.time);
         for thread in lanes(mask).map(|lane| first_thread + lane as u32) {
             fences.entry(thread).or_default().push((Moment { thread, ..moment }, scope));
         }
@@ -174,7 +184,9 @@ impl Ordering {
                 self.logs.entry(block).or_default().acquires.push(Signal { flag, at });
             }
         }
-        if writes && let Some(log) = self.logs.get_mut(&block).filter(|log| !log.fences.is_empty())
+        if writes
+            && let Some(log) =
+                self.logs.get_mut(&block).filter(|log| log.has_something_to_release(at))
         {
             log.releases.entry(flag).or_default().push(at);
             let (blocks, latest) = self.releasers.entry(flag).or_default();
@@ -294,7 +306,7 @@ impl Ordering {
                 .map(|(fence, _)| fence)
         };
         let releases = log.releases.get(&acquire.flag).into_iter().flatten();
-        releases.filter(|release| release.time < acquire.at.time).any(|release| {
+        releases.rev().filter(|release| release.time < acquire.at.time).any(|release| {
             // The releasing thread fenced after it saw the event, or the event's thread fenced before a barrier.
             fences_of(release.thread)
                 .any(|fence| fence.time <= release.time && fence.follows(thread, time))

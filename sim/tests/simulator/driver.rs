@@ -108,13 +108,10 @@ fn allocations_and_copies_are_checked() {
 #[test]
 fn calls_need_a_current_context_and_live_handles() {
     bind();
-    // SAFETY: allocating has no preconditions.
     let unbound = || {
-        assert_fails(
-            unsafe { result::malloc_sync(4) },
-            CUDA_ERROR_INVALID_CONTEXT,
-            &["no current context"],
-        )
+        // SAFETY: allocating has no preconditions.
+        let outcome = unsafe { result::malloc_sync(4) };
+        assert_fails(outcome, CUDA_ERROR_INVALID_CONTEXT, &["no current context"]);
     };
     std::thread::spawn(unbound).join().unwrap();
     assert_fails(result::device::get(1), CUDA_ERROR_INVALID_DEVICE, &["no device 1"]);

@@ -64,12 +64,11 @@ unsafe fn put_optional<T>(out: *mut T, value: T) -> Result<()> {
 
 /// The bytes at `pointer`, which must be null or a C string that outlives the call.
 unsafe fn text<'a>(pointer: *const c_char) -> Result<&'a [u8]> {
-    // SAFETY: the caller's promise.
     if pointer.is_null() {
-        Err(null_pointer())
-    } else {
-        Ok(unsafe { CStr::from_ptr(pointer) }.to_bytes())
+        return Err(null_pointer());
     }
+    // SAFETY: the caller's promise.
+    Ok(unsafe { CStr::from_ptr(pointer) }.to_bytes())
 }
 
 macro_rules! calls {

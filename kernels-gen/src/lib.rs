@@ -4,9 +4,11 @@
 
 #![allow(missing_docs)]
 
+pub mod check;
 mod compile;
 pub mod emit;
 pub mod ir;
+pub mod parse;
 pub mod plan;
 pub mod schedule;
 pub mod signature;

@@ -1,0 +1,314 @@
+//! Expressions: the dispatch on their kind, names, literals and constants.
+
+use std::f64::consts;
+use std::rc::Rc;
+
+use syn::{Expr, Ident, Result};
+
+use super::index::MAX_ARRAY;
+use super::types::{Need, Type, widened};
+use super::value::{Binding, Closure, Optional, Val};
+use super::{At, Checker};
+use crate::ir::{self, Limit, Literal, Ty, Value};
+use crate::parse::{bail, builtin_type, spell_expr, suggestion, ungrouped};
+
+const MAX_DEPTH: usize = 128;
+const MAX_STEPS: usize = 200_000;
+
+impl Checker {
+    pub(super) fn expr(&mut self, expr: &Expr) -> Result<Val> {
+        if self.nesting.expressions >= MAX_DEPTH {
+            bail!(
+                expr,
+                "expressions and calls nest over {MAX_DEPTH} deep here; name parts with `let`"
+            );
+        }
+        self.count_steps(1, expr)?;
+        self.within(|nesting| &mut nesting.expressions, |this| this.dispatch(expr))
+    }
+
+    /// Counts work, so that unrolling and inlining cannot run away.
+    pub(super) fn count_steps(&mut self, steps: usize, at: At) -> Result<()> {
+        self.steps += steps;
+        if self.steps.max(self.facts.len()) > MAX_STEPS {
+            bail!(
+                at,
+                "this op has over {MAX_STEPS} operations once its calls are inlined and its literal \
+                 loops unrolled; use axes in place of long arrays and loops, or split it"
+            );
+        }
+        Ok(())
+    }
+
+    fn dispatch(&mut self, expr: &Expr) -> Result<Val> {
+        match ungrouped(expr) {
+            Expr::Lit(literal) => self.literal(&literal.lit, false).map(Val::from),
+            Expr::Path(path) if path.qself.is_none() => self.path(&path.path),
+            Expr::Unary(unary) => self.unary(unary),
+            Expr::Binary(binary) => self.binary(binary),
+            Expr::Cast(cast) => self.cast_expr(cast).map(Val::from),
+            Expr::Call(call) => self.call(call),
+            Expr::MethodCall(call) => self.method(call),
+            Expr::Index(index) => self.index_expr(index),
+            Expr::Field(field) => self.field(field),
+            Expr::If(branch) => self.if_expr(branch),
+            Expr::Block(block) if block.label.is_none() => self.block(&block.block, false),
+            Expr::Assign(assign) => self.assign_expr(assign),
+            Expr::ForLoop(each) => self.for_loop(each),
+            Expr::Macro(call) => self.macro_call(&call.mac),
+            Expr::Reference(reference) => self.expr(&reference.expr),
+            Expr::Range(range) => self.range(range),
+            Expr::Array(array) => self.array_expr(array),
+            Expr::Repeat(repeat) => self.repeat(repeat),
+            Expr::Tuple(tuple) => {
+                tuple.elems.iter().map(|it| self.expr(it)).collect::<Result<_>>().map(Val::Tuple)
+            }
+            Expr::Closure(closure) => Ok(self.closure(closure)),
+            other => Err(missing_construct(other)),
+        }
+    }
+
+    fn closure(&self, syntax: &syn::ExprClosure) -> Val {
+        Val::Closure(Rc::new(Closure { syntax: syntax.clone(), scope: self.scope.clone() }))
+    }
+
+    pub(super) fn scalar(&mut self, expr: &Expr) -> Result<Value> {
+        let value = self.expr(expr)?;
+        Ok(self.as_scalar(value, expr)?.value)
+    }
+
+    /// A scalar of a given type.
+    pub(super) fn typed(&mut self, expr: &Expr, ty: Type, what: &str) -> Result<Value> {
+        let value = self.scalar(expr)?;
+        self.expect(ty, self.type_of(value), expr, what)?;
+        Ok(value)
+    }
+
+    /// An `i64` that literals and constants settle.
+    pub(super) fn constant(&mut self, expr: &Expr, what: &str) -> Result<i64> {
+        let value = self.typed(expr, Type::I64, what)?;
+        match self.known(value) {
+            Some(constant) => Ok(constant),
+            None => bail!(expr, "{what} must be a literal or a `const`"),
+        }
+    }
+
+    /// Whether an expression is made of literals alone.
+    pub(super) fn is_literal_expr(expr: &Expr) -> bool {
+        match ungrouped(expr) {
+            Expr::Lit(_) => true,
+            Expr::Unary(unary) => Self::is_literal_expr(&unary.expr),
+            Expr::Binary(it) => Self::is_literal_expr(&it.left) && Self::is_literal_expr(&it.right),
+            _ => false,
+        }
+    }
+
+    pub(super) fn literal(&mut self, literal: &syn::Lit, negated: bool) -> Result<Value> {
+        let (digits, suffix, has_point) = match literal {
+            syn::Lit::Bool(value) if !negated => return Ok(self.bool(value.value)),
+            syn::Lit::Int(value) => (value.base10_digits(), value.suffix(), false),
+            syn::Lit::Float(value) => (value.base10_digits(), value.suffix(), true),
+            _ => bail!(literal, "the op language has no such literal, only numbers and `bool`s"),
+        };
+        let digits = format!("{}{digits}", if negated { "-" } else { "" }).replace("--", "");
+        let (ty, is_float) = match syn::parse_str(suffix).ok().and_then(|it| builtin_type(&it)) {
+            _ if suffix.is_empty() => (self.literal_type(has_point), has_point),
+            Some(dtype) if dtype.is_float() || !(has_point || dtype == ir::DType::Bool) => {
+                (Type::Known(Ty::Fixed(dtype).compute()), dtype.is_float())
+            }
+            _ => bail!(literal, "the op language has no `{suffix}` literals; leave the suffix out"),
+        };
+        if is_float {
+            return match digits.parse::<f64>() {
+                Ok(value) if value.is_finite() => Ok(self.float(ty, value)),
+                _ => bail!(literal, "this does not fit in `f64`; infinity is `T::INFINITY`"),
+            };
+        }
+        let Ok(value) = digits.parse() else { bail!(literal, "{digits} does not fit in `i64`") };
+        self.need(ty, Need::Holds(value), literal, "a literal")?;
+        Ok(self.integer(ty, value))
+    }
+
+    fn path(&mut self, path: &syn::Path) -> Result<Val> {
+        let names: Vec<_> = path.segments.iter().map(|segment| &segment.ident).collect();
+        match names[..] {
+            [name] if path.get_ident().is_some() => self.name(name),
+            [name] if name == "None" => Ok(Val::Option(Optional::None)),
+            [owner, name] if self.element_type(owner).is_some() => {
+                self.type_constant(owner, name).map(Val::from)
+            }
+            [group, name] if self.defined_axis(group).is_some() => {
+                let dim = self.axis_named(group)?;
+                match name.to_string().as_str() {
+                    "RANK" => Ok(self.rank(&dim).into()),
+                    "SIZES" => Ok(self.group_sizes(&dim)),
+                    _ => bail!(
+                        name,
+                        "a group has `{group}::RANK`, `{group}::SIZES` and `{group}::at(..)`"
+                    ),
+                }
+            }
+            [.., name] if constant_named(&name.to_string()).is_some() => {
+                bail!(
+                    path,
+                    "an op cannot see outside names; write `T::{name}`, with your type for `T`"
+                )
+            }
+            _ => bail!(
+                path,
+                "an op cannot see `{}`; pass it as a parameter, or declare a `const` in the body",
+                spell_expr(path)
+            ),
+        }
+    }
+
+    fn name(&mut self, name: &Ident) -> Result<Val> {
+        let text = name.to_string();
+        match self.scope.get(&text) {
+            Some(Binding::Fixed(value)) => return Ok(value.clone()),
+            Some(Binding::Variable(variable)) => return Ok(self.variables.get(*variable).clone()),
+            None if text == "None" => return Ok(Val::Option(Optional::None)),
+            None => {}
+        }
+        let looks_like_axis = text.starts_with(char::is_uppercase) && text.len() <= 2;
+        if self.defined_axis(name).is_some() || looks_like_axis && self.element_type(name).is_none()
+        {
+            let dim = self.axis_named(name)?;
+            return Ok(self.size(&dim).into());
+        }
+        let known = self.scope.names().chain(self.frame.axes.keys());
+        let hint = suggestion(&text, known).unwrap_or_else(|| {
+            "; an op sees nothing outside itself, so pass it as a parameter, or declare a `const` \
+             in the body"
+                .to_owned()
+        });
+        bail!(name, "cannot find `{name}` in `{}`{hint}", self.frame.name)
+    }
+
+    fn type_constant(&mut self, owner: &Ident, name: &Ident) -> Result<Value> {
+        let Some(ty) = self.element_type(owner).map(widened) else { bail!(owner, "not a type") };
+        let Some((literal, need)) = constant_named(&name.to_string()) else {
+            let known = LIMITS.iter().map(|it| it.0).chain(NUMBERS.iter().map(|it| it.0));
+            let hint = suggestion(&name.to_string(), known).unwrap_or_default();
+            bail!(name, "`{owner}` has no constant `{name}`{hint}");
+        };
+        self.need(ty, need, owner, &format!("`{name}`"))?;
+        Ok(self.emit(ty, ir::Expr::Literal(literal)))
+    }
+
+    fn field(&mut self, field: &syn::ExprField) -> Result<Val> {
+        match (self.expr(&field.base)?, &field.member) {
+            (Val::Tuple(items), syn::Member::Unnamed(position)) => {
+                match items.get(position.index as usize) {
+                    Some(item) => Ok(item.clone()),
+                    None => bail!(position, "this tuple has only {} items", items.len()),
+                }
+            }
+            (base, member) => bail!(member, "{} has no such field", base.noun()),
+        }
+    }
+
+    fn range(&mut self, range: &syn::ExprRange) -> Result<Val> {
+        let (Some(start), Some(end)) = (&range.start, &range.end) else {
+            bail!(range, "this range needs both of its ends");
+        };
+        let start = self.typed(start, Type::I64, "the start of a range")?;
+        let mut end = self.typed(end, Type::I64, "the end of a range")?;
+        if matches!(range.limits, syn::RangeLimits::Closed(_)) {
+            let one = self.i64(1);
+            end = self.prim(ir::Prim::Add, [end, one]);
+        }
+        Ok(Val::Range(start, end))
+    }
+
+    fn array_expr(&mut self, array: &syn::ExprArray) -> Result<Val> {
+        let items = array.elems.iter().map(|item| Ok((self.expr(item)?, item as At)));
+        let items = items.collect::<Result<_>>()?;
+        self.array(items, array)
+    }
+
+    /// An array of items that must have one type.
+    pub(super) fn array(&mut self, items: Vec<(Val, At)>, at: At) -> Result<Val> {
+        Self::array_length(items.len() as i64, at)?;
+        let mut agreed: Vec<Val> = Vec::new();
+        for (item, at) in items {
+            let item = self.loaded(item);
+            agreed.push(match agreed.first() {
+                Some(first) => self.agree(first, item, at, "each item of this array")?,
+                None => item,
+            });
+        }
+        Ok(Val::Array(agreed))
+    }
+
+    pub(super) fn array_length(length: i64, at: At) -> Result<usize> {
+        if !(1..=MAX_ARRAY).contains(&length) {
+            bail!(at, "an array has 1 to {MAX_ARRAY} items, but this has {length}");
+        }
+        Ok(length as usize)
+    }
+
+    fn repeat(&mut self, repeat: &syn::ExprRepeat) -> Result<Val> {
+        let item = self.expr(&repeat.expr)?;
+        let item = self.loaded(item);
+        let length = self.constant(&repeat.len, "an array's length")?;
+        let length = Self::array_length(length, &repeat.len)?;
+        self.count_steps(length * item.weight(), repeat)?;
+        Ok(Val::Array(vec![item; length]))
+    }
+}
+
+const LIMITS: &[(&str, Literal, Need)] = &[
+    ("INFINITY", Literal::Limit(Limit::Infinity), Need::Number),
+    ("NEG_INFINITY", Literal::Limit(Limit::NegInfinity), Need::Number),
+    ("NAN", Literal::Limit(Limit::Nan), Need::Float),
+    ("EPSILON", Literal::Limit(Limit::Epsilon), Need::Float),
+    ("MAX", Literal::Limit(Limit::Max), Need::Number),
+    ("MIN", Literal::Limit(Limit::Min), Need::Number),
+    ("MIN_POSITIVE", Literal::Limit(Limit::MinPositive), Need::Float),
+    ("ZERO", Literal::Int(0), Need::Anything),
+    ("ONE", Literal::Int(1), Need::Anything),
+];
+
+macro_rules! numbers {
+    ($($name:ident)*) => { &[$((stringify!($name), consts::$name)),*] };
+}
+
+const NUMBERS: &[(&str, f64)] = numbers! {
+    PI TAU E SQRT_2 LN_2 LN_10 LOG2_E LOG10_E LOG2_10 LOG10_2 FRAC_1_PI FRAC_2_PI FRAC_1_SQRT_2
+    FRAC_2_SQRT_PI FRAC_PI_2 FRAC_PI_3 FRAC_PI_4 FRAC_PI_6 FRAC_PI_8
+};
+
+fn constant_named(name: &str) -> Option<(Literal, Need)> {
+    let limit = LIMITS.iter().find(|it| it.0 == name).map(|it| (it.1, it.2));
+    limit.or_else(|| Some((Literal::float(NUMBERS.iter().find(|it| it.0 == name)?.1), Need::Float)))
+}
+
+/// The error for Rust that the language lacks.
+fn missing_construct(expr: &Expr) -> syn::Error {
+    let (at, message): (At, _) = match expr {
+        Expr::While(it) => (&it.while_token, "`while` is not supported yet"),
+        Expr::Loop(it) => (&it.loop_token, "the op language has no `loop`"),
+        Expr::Break(it) => {
+            (&it.break_token, "`break` is not supported yet; guard the rest with `if`")
+        }
+        Expr::Continue(it) => {
+            (&it.continue_token, "the op language has no `continue`; guard the rest with `if`")
+        }
+        Expr::Match(it) => {
+            (&it.match_token, "the op language has no `match`; use `if` or `if let`")
+        }
+        Expr::Return(it) => (
+            &it.return_token,
+            "`return` can only end the body, or an `if` without `else` that stands directly in it",
+        ),
+        Expr::Try(it) => {
+            (&it.question_token, "remove the `?`: inside an op, a call gives its result directly")
+        }
+        Expr::Unsafe(it) => (&it.unsafe_token, "the op language has no `unsafe`"),
+        Expr::Struct(it) => (&it.path, "the op language has no structs; use a tuple or an array"),
+        Expr::Let(it) => (&it.let_token, "`let` in a condition can only be joined with `&&`"),
+        _ => (expr, "the op language lacks this kind of Rust expression"),
+    };
+    syn::Error::new_spanned(at, message)
+}

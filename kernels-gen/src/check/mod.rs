@@ -1,0 +1,207 @@
+//! Turns the syntax of an op into typed IR, or into one error in the author's words.
+//!
+//! The checker is a staged evaluator. An expression evaluates to a compile-time value (a scalar of
+//! the IR, an array, a tuple, a closure, a view of a buffer) while statements are appended to the
+//! function. Closures and callees are evaluated where they are called, so the IR has neither.
+//! Nothing is optimised here.
+
+mod assign;
+mod axes;
+mod branch;
+mod build;
+mod call;
+mod conform;
+mod expr;
+mod gradients;
+mod groups;
+mod index;
+mod inline;
+mod interface;
+mod join;
+mod math;
+mod methods;
+mod operators;
+mod passing;
+mod primitives;
+mod reduce;
+mod sizes;
+mod stmt;
+mod tensors;
+mod types;
+mod value;
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use quote::ToTokens;
+use syn::Result;
+
+use crate::ir::{Block, Func};
+pub use crate::parse::Callees;
+use crate::parse::{Callee, Definition, Kind, bail};
+use crate::signature::Signature;
+use assign::Variables;
+use build::{BufferFacts, Facts};
+use sizes::Sizes;
+use types::{Type, Types};
+use value::{Dim, Scope};
+
+/// The tokens that an error would underline.
+type At<'a> = &'a dyn ToTokens;
+
+/// Checks an op. Its options are read from its `#[op(..)]` attribute, if it still has one.
+pub fn check_op(item: &syn::ItemFn, callees: &Callees) -> Result<Func> {
+    let definition = Definition::parse(item)?;
+    if definition.kind == Kind::Helper {
+        bail!(definition.name(), "`{}` is a helper, not an op", definition.name());
+    }
+    check(&definition, callees)
+}
+
+/// Checks an op or a helper. A helper's function serves no purpose but this check.
+pub fn check(definition: &Definition, callees: &Callees) -> Result<Func> {
+    let mut checker = Checker::new(definition, callees);
+    checker.function(definition)?;
+    checker.finish()
+}
+
+/// Checks the functions of `source`, each of which may call those before it, and returns the ops.
+pub fn check_file(source: &str) -> Result<Vec<Func>> {
+    let mut callees = Callees::default();
+    let mut ops = Vec::new();
+    for item in &syn::parse_file(source)?.items {
+        let syn::Item::Fn(item) = item else { continue };
+        let definition = Definition::parse(item)?;
+        let func = check(&definition, &callees)?;
+        ops.extend((definition.kind == Kind::Op).then_some(func));
+        let callee = Callee { definition, callees: callees.clone() };
+        callees.0.insert(item.sig.ident.to_string(), Rc::new(callee));
+    }
+    Ok(ops)
+}
+
+/// The last op of [`check_file`].
+pub fn check_source(source: &str) -> Result<Func> {
+    let last = check_file(source)?.pop();
+    last.ok_or_else(|| syn::Error::new(proc_macro2::Span::call_site(), "there is no op"))
+}
+
+/// The signature of an op whose body may be wrong: enough to type its calls.
+pub fn declared_signature(definition: &Definition) -> Result<Signature> {
+    let mut checker = Checker::new(definition, &Callees::default());
+    checker.declare_inputs(definition)?;
+    checker.declare_outputs(definition)?;
+    Ok(checker.func.signature)
+}
+
+struct Checker {
+    func: Func,
+    /// One for each value of `func`.
+    facts: Vec<Facts>,
+    /// One for each buffer of `func`.
+    buffers: Vec<BufferFacts>,
+    types: Types,
+    sizes: Sizes,
+    /// The top level, which takes sizes from anywhere.
+    top: Block,
+    /// The blocks under construction inside the top level, the innermost last.
+    open: Vec<Block>,
+    frame: Frame,
+    scope: Scope,
+    variables: Variables,
+    nesting: Nesting,
+    /// The expressions evaluated so far, counting each unrolled or inlined copy.
+    steps: usize,
+}
+
+/// What the names in types mean, in the op itself or in one inlined call.
+#[derive(Default)]
+struct Frame {
+    name: String,
+    types: HashMap<String, Type>,
+    axes: HashMap<String, Dim>,
+    /// The caller's axes that each group stands for.
+    members: HashMap<String, Vec<Dim>>,
+    /// The formulas of the signature that are not computed yet, and the input axes they size.
+    formulas: Vec<(syn::Expr, Option<Dim>)>,
+    /// The parameters, which those formulas see whatever the body shadows.
+    parameters: Scope,
+    callees: Callees,
+    /// How deeply the function's first statement is nested.
+    start: Nesting,
+}
+
+/// What encloses the expression being evaluated.
+#[derive(Clone, Copy, Default)]
+struct Nesting {
+    expressions: usize,
+    /// Closures whose positions run in parallel.
+    positions: usize,
+    /// Unrolled loops.
+    loops: usize,
+    branches: usize,
+    calls: usize,
+}
+
+impl Checker {
+    fn new(definition: &Definition, callees: &Callees) -> Self {
+        let signature = Signature {
+            name: definition.name().clone(),
+            visibility: definition.item.vis.clone(),
+            attributes: definition.item.attrs.clone(),
+            text: definition.text(),
+            type_params: definition.type_params.clone(),
+            axes: Vec::new(),
+            params: Vec::new(),
+            outputs: Vec::new(),
+            returns_tuple: false,
+        };
+        let name = definition.name().to_string();
+        Self {
+            func: Func::new(signature),
+            facts: Vec::new(),
+            buffers: Vec::new(),
+            types: Types::default(),
+            sizes: Sizes::default(),
+            top: Block::new(),
+            open: Vec::new(),
+            frame: Frame { name, callees: callees.clone(), ..Frame::default() },
+            scope: Scope::default(),
+            variables: Variables::default(),
+            nesting: Nesting::default(),
+            steps: 0,
+        }
+    }
+
+    /// Whether the code being evaluated is a callee's. That was checked where it was written, for
+    /// any types and axes, so what only this call's types and axes would refuse is let through.
+    fn is_inlined(&self) -> bool {
+        self.nesting.calls > 0
+    }
+
+    /// Runs `inner` with one more level of some nesting.
+    fn within<R>(
+        &mut self,
+        level: fn(&mut Nesting) -> &mut usize,
+        inner: impl FnOnce(&mut Self) -> R,
+    ) -> R {
+        *level(&mut self.nesting) += 1;
+        let result = inner(self);
+        *level(&mut self.nesting) -= 1;
+        result
+    }
+
+    /// Runs `inner` with the names of `scope`, and forgets those that it adds.
+    fn in_scope<R>(&mut self, scope: Scope, inner: impl FnOnce(&mut Self) -> R) -> R {
+        let outer = std::mem::replace(&mut self.scope, scope);
+        let result = inner(self);
+        self.scope = outer;
+        result
+    }
+
+    fn finish(mut self) -> Result<Func> {
+        self.settle_types()?;
+        self.func.body = self.top;
+        Ok(self.func)
+    }
+}

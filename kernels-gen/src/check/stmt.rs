@@ -1,0 +1,284 @@
+//! Blocks, `let`, patterns, unrolled loops and `require!`.
+
+use syn::{Expr, Pat, Result, Stmt};
+
+use super::index::MAX_ARRAY;
+use super::types::Type;
+use super::value::{Binding, Dim, Val};
+use super::{At, Checker};
+use crate::ir::{Fault, Value};
+use crate::parse::{AxisForm, BodyMacro, Requirement, TypeForm, bail, bare_name, ungrouped};
+
+impl Checker {
+    /// A block. `return` may leave it if it is a function's or a closure's whole body.
+    pub(super) fn block(&mut self, block: &syn::Block, is_body: bool) -> Result<Val> {
+        let outer_axes: Vec<_> = self.frame.axes.keys().cloned().collect();
+        let value = self.in_scope(self.scope.clone(), |this| {
+            this.declare_items(&block.stmts)?;
+            this.statements(&block.stmts, is_body)
+        })?;
+        self.frame.axes.retain(|name, dim| dim.is_fixed() || outer_axes.contains(name));
+        Ok(value)
+    }
+
+    /// Evaluates the `const`s of a block, which all of its statements see.
+    pub(super) fn declare_items(&mut self, stmts: &[Stmt]) -> Result<()> {
+        for stmt in stmts {
+            match stmt {
+                Stmt::Item(syn::Item::Const(item)) => {
+                    let value = self.expr(&item.expr)?;
+                    let what = format!("`{}`", item.ident);
+                    let value =
+                        self.conform(value, &TypeForm::parse(&item.ty)?, &item.expr, &what)?;
+                    self.give_name(&value, &item.ident.to_string().to_lowercase());
+                    self.scope.add(item.ident.to_string(), Binding::Fixed(value));
+                }
+                Stmt::Item(syn::Item::Fn(item)) => bail!(
+                    item.sig.ident,
+                    "a function cannot be declared in an op; make it a closure, or move it out \
+                     under `#[op::helper]`"
+                ),
+                Stmt::Item(item) => bail!(item, "the only items in an op's body are `const`s"),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn statements(&mut self, stmts: &[Stmt], is_body: bool) -> Result<Val> {
+        for (position, stmt) in stmts.iter().enumerate() {
+            let rest = &stmts[position + 1..];
+            match stmt {
+                Stmt::Item(_) => {}
+                Stmt::Local(local) => self.local_statement(local)?,
+                Stmt::Macro(call) => drop(self.macro_call(&call.mac)?),
+                Stmt::Expr(Expr::Return(exit), _) if is_body => {
+                    return exit.expr.as_ref().map_or(Ok(Val::UNIT), |value| self.expr(value));
+                }
+                Stmt::Expr(Expr::If(exit), _) if is_body && is_early_return(exit) => {
+                    return self.conditional(
+                        &exit.cond,
+                        &exit.if_token,
+                        &|this| this.block(&exit.then_branch, true),
+                        &|this| this.statements(rest, true),
+                    );
+                }
+                Stmt::Expr(expr, None) if rest.is_empty() => return self.expr(expr),
+                Stmt::Expr(expr, _) => {
+                    if matches!(self.expr(expr)?, Val::Tensor(_)) {
+                        bail!(
+                            stmt,
+                            "this tensor is not used; keep it with `let`, or end the block with it \
+                             and no `;`"
+                        );
+                    }
+                }
+            }
+        }
+        Ok(Val::UNIT)
+    }
+
+    fn local_statement(&mut self, local: &syn::Local) -> Result<()> {
+        let init = match &local.init {
+            Some(syn::LocalInit { diverge: Some((keyword, _)), .. }) => {
+                bail!(keyword, "the op language has no `let .. else`; use `if let`")
+            }
+            Some(init) => &*init.expr,
+            None => bail!(local, "a `let` needs its value at once, as in `let x = if ..`"),
+        };
+        let value = match (ungrouped(init), self.annotated_axis(&local.pat)) {
+            (Expr::Call(call), count @ Some(_))
+                if bare_name(&call.func).is_some_and(|name| name == "filter")
+                    && call.args.len() == 1 =>
+            {
+                let closure = self.closure_argument(&call.args[0], "filter")?;
+                self.filter(&closure, count, &call.func)?
+            }
+            _ => self.expr(init)?,
+        };
+        self.bind(&local.pat, value, init)
+    }
+
+    /// The `K` of `name: Tensor<i64, K>`, if it has a size already.
+    fn annotated_axis(&self, pattern: &Pat) -> Option<Dim> {
+        let Pat::Type(typed) = pattern else { return None };
+        match &TypeForm::parse(&typed.ty).ok()?.tensor()?.axes[..] {
+            [AxisForm::Named(name)] => self.defined_axis(name),
+            _ => None,
+        }
+    }
+
+    /// Adds the names of a pattern to the scope.
+    pub(super) fn bind(&mut self, pattern: &Pat, value: Val, at: At) -> Result<()> {
+        match pattern {
+            Pat::Wild(_) => Ok(()),
+            Pat::Paren(inner) => self.bind(&inner.pat, value, at),
+            Pat::Reference(inner) => self.bind(&inner.pat, value, at),
+            Pat::Ident(binding) if binding.subpat.is_none() => {
+                self.count_steps(value.weight(), at)?;
+                self.bind_name(&binding.ident, value, binding.mutability.is_some());
+                Ok(())
+            }
+            Pat::Type(typed) => {
+                let what = format!("`{}`", crate::parse::spell_expr(&typed.pat));
+                let value = self.conform(value, &TypeForm::parse(&typed.ty)?, at, &what)?;
+                self.bind(&typed.pat, value, at)
+            }
+            Pat::Tuple(tuple) => match value {
+                Val::Tuple(items) => {
+                    self.bind_items(tuple.elems.iter().collect(), items, pattern, at)
+                }
+                other => {
+                    bail!(pattern, "this pattern takes a tuple, but the value is {}", other.noun())
+                }
+            },
+            Pat::Slice(slice) => {
+                let items = self.as_array(value, at)?;
+                self.bind_items(slice.elems.iter().collect(), items, pattern, at)
+            }
+            _ => bail!(pattern, "a pattern here is a name, `_`, a tuple or an array"),
+        }
+    }
+
+    pub(super) fn bind_name(&mut self, name: &syn::Ident, value: Val, is_mutable: bool) {
+        self.give_name(&value, &name.to_string());
+        let binding = match is_mutable {
+            true => Binding::Variable(self.variables.add(value, self.nesting.positions)),
+            false => Binding::Fixed(value),
+        };
+        self.scope.add(name.to_string(), binding);
+    }
+
+    fn bind_items(
+        &mut self,
+        mut patterns: Vec<&Pat>,
+        mut items: Vec<Val>,
+        whole: At,
+        at: At,
+    ) -> Result<()> {
+        if let Some(rest) = patterns.iter().position(|pattern| matches!(pattern, Pat::Rest(_))) {
+            patterns.remove(rest);
+            if let Some(skipped) = items.len().checked_sub(patterns.len()) {
+                items.drain(rest..rest + skipped);
+            }
+        }
+        if patterns.len() != items.len() {
+            let taken = crate::parse::counted(patterns.len(), "item", "items");
+            bail!(whole, "this pattern takes {taken}, but the value has {}", items.len());
+        }
+        patterns.into_iter().zip(items).try_for_each(|(pattern, item)| self.bind(pattern, item, at))
+    }
+
+    /// A `for` over an array or a literal range, which is unrolled.
+    pub(super) fn for_loop(&mut self, each: &syn::ExprForLoop) -> Result<Val> {
+        let items = self.expr(&each.expr)?;
+        for item in self.sequence(items, &each.expr)? {
+            let value = self.in_scope(self.scope.clone(), |this| {
+                this.bind(&each.pat, item, &each.expr)?;
+                this.within(|nesting| &mut nesting.loops, |this| this.block(&each.body, false))
+            })?;
+            if !value.is_unit() {
+                bail!(
+                    each.body.stmts.last(),
+                    "a `for` gives no value; `tensor(..)` and `sum(..)` do"
+                );
+            }
+        }
+        Ok(Val::UNIT)
+    }
+
+    /// The items of an array or of a literal range.
+    pub(super) fn sequence(&mut self, value: Val, at: At) -> Result<Vec<Val>> {
+        let Val::Range(start, end) = value else { return self.as_array(value, at) };
+        let (Some(start), Some(end)) = (self.known(start), self.known(end)) else {
+            bail!(
+                at,
+                "a loop over a run-time range is not supported yet; use `tensor(..)`, a reduction \
+                 such as `(low..high).sum(..)`, or `cumsum`"
+            );
+        };
+        if end.saturating_sub(start) > MAX_ARRAY {
+            bail!(at, "a literal range is unrolled, so it has at most {MAX_ARRAY} steps");
+        }
+        Ok((start..end).map(|step| self.i64(step).into()).collect())
+    }
+
+    pub(super) fn macro_call(&mut self, call: &syn::Macro) -> Result<Val> {
+        match BodyMacro::parse(call)? {
+            BodyMacro::Require(requirement) => self.require(&requirement)?,
+            BodyMacro::Dim(dims) => {
+                dims.iter().try_for_each(|(name, formula)| self.define_dim(name, formula))?;
+            }
+        }
+        Ok(Val::UNIT)
+    }
+
+    fn require(&mut self, requirement: &Requirement) -> Result<()> {
+        let holds = self.typed(&requirement.test, Type::BOOL, "the test of `require!`")?;
+        let mut message = Message { parts: vec![String::new()], values: Vec::new() };
+        for (position, part) in requirement.parts.iter().enumerate() {
+            message.add(part);
+            if let Some(expr) = requirement.values.get(position) {
+                let value = self.expr(expr)?;
+                message.quote(&self.map_scalars(value, expr, &mut |_, value| Ok(value))?);
+            }
+        }
+        self.check(holds, Fault::Require { parts: message.parts }, message.values);
+        Ok(())
+    }
+}
+
+/// Text with a value between each two parts.
+struct Message {
+    parts: Vec<String>,
+    values: Vec<Value>,
+}
+
+impl Message {
+    fn add(&mut self, text: &str) {
+        self.parts.last_mut().into_iter().for_each(|last| *last += text);
+    }
+
+    fn quote(&mut self, value: &Val) {
+        let (open, items, close) = match value {
+            Val::Array(items) => ("[", items, "]"),
+            Val::Tuple(items) => ("(", items, ")"),
+            Val::Scalar(scalar) => {
+                self.values.push(scalar.value);
+                return self.parts.push(String::new());
+            }
+            _ => return,
+        };
+        for (position, item) in items.iter().enumerate() {
+            self.add(if position == 0 { open } else { ", " });
+            self.quote(item);
+        }
+        self.add(close);
+    }
+}
+
+fn is_early_return(exit: &syn::ExprIf) -> bool {
+    exit.else_branch.is_none()
+        && matches!(exit.then_branch.stmts.last(), Some(Stmt::Expr(Expr::Return(_), _)))
+}
+
+/// How many statements lead up to the last `require!` that comes before any tensor is built.
+pub fn leading_requirements(stmts: &[Stmt]) -> usize {
+    let is_require =
+        |stmt: &Stmt| matches!(stmt, Stmt::Macro(it) if it.mac.path.is_ident("require"));
+    let is_plain = |stmt: &Stmt| {
+        let mut finder = ClosureFinder(false);
+        syn::visit::visit_stmt(&mut finder, stmt);
+        matches!(stmt, Stmt::Local(_) | Stmt::Item(_)) && !finder.0
+    };
+    let run = stmts.iter().take_while(|stmt| is_require(stmt) || is_plain(stmt)).count();
+    stmts[..run].iter().rposition(is_require).map_or(0, |last| last + 1)
+}
+
+struct ClosureFinder(bool);
+
+impl syn::visit::Visit<'_> for ClosureFinder {
+    fn visit_expr_closure(&mut self, _: &syn::ExprClosure) {
+        self.0 = true;
+    }
+}

@@ -93,7 +93,7 @@ impl Writer<'_> {
         }
         for &(var, extent) in others.iter().rev() {
             let size = self.names.extent(extent);
-            self.bind(var, &format!("op::take({rest}, {size})"));
+            self.declare_value(var, &format!("op::take({rest}, {size})"));
         }
         self.bind(first, &rest);
         along
@@ -188,7 +188,7 @@ impl Writer<'_> {
 
     fn end_folds(&mut self, folds: &[Fold], states: &[String], team: &str) {
         for (fold, state) in folds.iter().zip(states) {
-            self.bind(fold.result, &format!("{state}.result({team})"));
+            self.declare_value(fold.result, &format!("{state}.result({team})"));
         }
     }
 
@@ -325,7 +325,9 @@ impl Writer<'_> {
             self.ops(&sweep.body, "");
             return self.add_terms(&sweep.folds, states, sweep.var);
         }
-        self.bind(sweep.first, &format!("{start}{along} * WIDTH"));
+        if [sweep.first, sweep.var].iter().any(|value| self.use_counts.contains_key(value)) {
+            self.declare_value(sweep.first, &format!("{start}{along} * WIDTH"));
+        }
         let mut count = "WIDTH".to_owned();
         if sweep.packing == Packing::Ragged {
             count = self.names.fresh("count");
@@ -335,7 +337,7 @@ impl Writer<'_> {
         if !sweep.body.is_empty() || !sweep.folds.is_empty() {
             self.line("#pragma unroll");
             self.open("for (int j = 0; j < WIDTH; ++j)");
-            if sweep.packing == Packing::Ragged {
+            if sweep.packing == Packing::Ragged && !sweep.only_fills_packs() {
                 self.line(format!("if (j >= {count}) break;"));
             }
             let first = self.names.value(sweep.first);

@@ -118,18 +118,19 @@ impl Writer<'_> {
     }
 
     pub(super) fn load(&mut self, value: Value, place: &Place, guard: Option<Value>) {
-        if !self.use_counts.contains_key(&value) {
-            return;
-        }
         let text = match place {
             Place::Memory(access) => format!("op::load({})", self.address(access)),
             Place::Register(id, at) => format!("{}[{}]", self.pack(*id), self.at(at)),
         };
-        let text = match guard {
-            Some(guard) => format!("{} ? {text} : 0", self.names.value(guard)),
-            None => text,
-        };
-        self.bind(value, &text);
+        let is_plain = matches!(place, Place::Register(..)) && self.func[value].name.is_none();
+        match guard {
+            Some(guard) => {
+                let guard = self.names.value(guard);
+                self.bind(value, &format!("{guard} ? {text} : 0"));
+            }
+            None if is_plain => self.names.replace(value, text),
+            None => self.bind(value, &text),
+        }
     }
 
     pub(super) fn store(&mut self, store: &Store) {

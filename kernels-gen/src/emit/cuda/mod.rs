@@ -86,7 +86,7 @@ impl Writer<'_> {
         let (fields, conversions) = self.arguments();
         self.line("");
         self.open(format!(
-            "extern \"C\" __global__ void __launch_bounds__({MOST_THREADS}) {entry}(const Arguments arguments)"
+            "extern \"C\" __global__ void __launch_bounds__({MOST_THREADS}, 1) {entry}(const Arguments arguments)"
         ));
         self.line(format!("const auto [launch, {}] = arguments;", fields.join(", ")));
         self.line("if (launch.is_cancelled()) return;");

@@ -32,7 +32,14 @@ impl Writer<'_> {
         }
     }
 
+    /// Names a value, unless nothing uses it.
     pub(super) fn bind(&mut self, value: Value, text: &str) {
+        if self.use_counts.contains_key(&value) {
+            self.declare_value(value, text);
+        }
+    }
+
+    pub(super) fn declare_value(&mut self, value: Value, text: &str) {
         let (ty, name) = (self.names.type_of(value), self.names.value(value));
         self.line(format!("const {ty} {name} = {text};"));
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::kernel::{Access, At, Geometry, Kernel, Op, Place, for_each_op};
-use crate::ir::{BufferId, Expr, Extent, Func, Query, Range, Table, Value};
+use crate::ir::{BufferId, Expr, Extent, Fold, Func, Monoid, Query, Range, Table, Value};
 use crate::plan::Argument;
 
 /// The mode comes first, where the runtime looks for it.
@@ -104,6 +104,14 @@ impl<'a> Needs<'a> {
         }
     }
 
+    fn folds(&mut self, folds: &[Fold], var: Value) {
+        for fold in folds {
+            self.define([fold.result]);
+            self.values([fold.term]);
+            self.values(matches!(fold.monoid, Monoid::ArgMax | Monoid::ArgMin).then_some(var));
+        }
+    }
+
     fn op(&mut self, op: &Op) {
         match op {
             Op::Let(value, expr) => {
@@ -136,14 +144,13 @@ impl<'a> Needs<'a> {
                 self.values(merges.iter().flat_map(|merge| merge.from).chain([*condition]));
             }
             Op::For { var, range, folds, .. } => {
-                self.define(folds.iter().map(|fold| fold.result).chain([*var]));
-                self.values(folds.iter().map(|fold| fold.term));
+                self.define([*var]);
+                self.folds(folds, *var);
                 self.range(*range);
             }
             Op::Sweep(sweep) => {
                 self.define(sweep.vars().chain([sweep.first]));
-                self.define(sweep.folds.iter().map(|fold| fold.result));
-                self.values(sweep.folds.iter().map(|fold| fold.term));
+                self.folds(&sweep.folds, sweep.var);
                 self.axes(&sweep.outer);
                 self.range(sweep.range);
             }

@@ -119,17 +119,21 @@ impl<'a> Fitting<'a, '_> {
     }
 
     /// The elements of a row that one thread takes. The prelude's `slots` must agree.
-    fn thread_elements(&mut self) -> Value {
+    fn thread_elements(&mut self, width: Value) -> Value {
         let (Some((_, elements)), Some(bytes)) = (self.kernel.held, self.widest_element()) else {
             return self.host.int(THREAD_ELEMENTS);
         };
-        let (budget, bytes) = (self.host.int(elements * 4), self.host.with(Prim::Max, bytes, 4));
+        let is_scalar = self.host.with(Prim::Eq, width, 1);
+        let [half, whole] = [2, 4].map(|bytes| self.host.int(elements * bytes));
+        let budget = self.host.select(is_scalar, half, whole);
+        let bytes = self.host.with(Prim::Max, bytes, 4);
         self.host.prim(Prim::Div, [budget, bytes])
     }
 
     /// Whether the largest team has registers for a row of `extent`.
     pub fn holds(&mut self, extent: Extent) -> Value {
-        let (team, elements) = (self.largest_team(), self.thread_elements());
+        let width = self.width();
+        let (team, elements) = (self.largest_team(), self.thread_elements(width));
         let (length, room) = (self.host.size(extent), self.host.prim(Prim::Mul, [team, elements]));
         self.host.prim(Prim::Le, [length, room])
     }
@@ -216,7 +220,7 @@ impl<'a> Fitting<'a, '_> {
     fn teams(&mut self, rows: Value, width: Value) -> Teams {
         let kernel = self.kernel;
         let (length, is_guess) = self.length();
-        let (largest, elements) = (self.largest_team(), self.thread_elements());
+        let (largest, elements) = (self.largest_team(), self.thread_elements(width));
         let columns = (kernel.layout == Layout::Columns).then(|| self.least_columns());
         let host = &mut *self.host;
 

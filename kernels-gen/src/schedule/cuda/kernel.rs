@@ -278,6 +278,19 @@ impl Sweep {
     pub fn vars(&self) -> impl Iterator<Item = Value> {
         self.outer.iter().map(|&(var, _)| var).chain([self.var])
     }
+
+    /// Whether its elements only fill packs, so that those past the end may run as well.
+    pub fn only_fills_packs(&self) -> bool {
+        let has_effect = |op: &Op| match op {
+            Op::Let(_, expr) => matches!(expr, Expr::Lookup(..)),
+            Op::Load { place, .. } | Op::Store(Store { place, .. }) => {
+                !matches!(place, Place::Register(_, At::Current))
+            }
+            Op::If { .. } => false,
+            _ => true,
+        };
+        self.folds.is_empty() && !any_op(&self.body, has_effect)
+    }
 }
 
 impl Op {

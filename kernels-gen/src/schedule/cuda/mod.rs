@@ -30,7 +30,7 @@ use crate::plan::{Nest, Step};
 use crate::schedule::analysis::owners;
 
 /// A row of up to this literal length fits the registers of any team.
-const ALWAYS_HELD: i64 = 128;
+const ALWAYS_HELD: i64 = 64;
 
 /// The host's steps that run `nest` on a GPU.
 pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {

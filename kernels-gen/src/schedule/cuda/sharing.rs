@@ -98,7 +98,10 @@ pub fn add_barriers(func: &Func, facts: &Facts, kernel: &mut Kernel) {
             }
             _ => false,
         });
-        if is_read || (accumulates && !only_atomics) {
+        // The leader meets its own stores in order, and so do the threads of a sweep that runs once.
+        let has_one_site = all.iter().all(|found| found.sweep == all[0].sweep)
+            && all[0].sweep.as_ref().is_none_or(|site| !site.repeats);
+        if is_read || (accumulates && !only_atomics && !has_one_site) {
             shared.insert(buffer);
         }
     }

@@ -23,6 +23,8 @@ pub struct Site {
     pub vars: Vec<Value>,
     /// Its extent, if it is one loop with none inside, which can be unrolled.
     pub row: Option<Extent>,
+    /// Whether it stands in a loop.
+    pub repeats: bool,
 }
 
 #[derive(Default)]
@@ -30,6 +32,8 @@ pub struct Uses {
     pub of: BTreeMap<BufferId, Vec<Use>>,
     /// The buffers that the kernel allocates, and whether it does so inside a sweep.
     pub locals: BTreeMap<BufferId, bool>,
+    /// How many loops the survey is in.
+    depth: usize,
 }
 
 impl Uses {
@@ -54,14 +58,19 @@ impl Uses {
                         self.survey(facts, arm, sweep, &[flags, flag.as_slice()].concat());
                     }
                 }
-                Op::For { body, .. } => self.survey(facts, body, sweep, flags),
+                Op::For { body, .. } => {
+                    self.depth += 1;
+                    self.survey(facts, body, sweep, flags);
+                    self.depth -= 1;
+                }
                 Op::Sweep(inner) => {
                     let is_plain = inner.outer.is_empty() && !has_loop(&inner.body);
                     let row = match inner.range {
                         Range::Over(extent) if is_plain => Some(extent),
                         _ => None,
                     };
-                    let site = Site { id: inner.first, vars: inner.vars().collect(), row };
+                    let (vars, repeats) = (inner.vars().collect(), self.depth > 0);
+                    let site = Site { id: inner.first, vars, row, repeats };
                     for block in op.blocks() {
                         self.survey(facts, block, Some(&site), flags);
                     }

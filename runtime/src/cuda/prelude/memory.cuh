@@ -84,9 +84,10 @@ template <class... S> __device__ constexpr int widest() {
 template <class... S> __device__ constexpr int width(int most) {
   return !PACKS ? 1 : 16 / widest<S...>() < most ? 16 / widest<S...>() : most;
 }
-// The packs that a thread holds of a row, given room for so many 4-byte elements. Likewise.
+// The packs that a thread holds of a row, given room for so many 4-byte elements. Single elements
+// get half of it, as each needs an address too. The host reckons the same.
 template <class... S> __device__ constexpr int slots(int elements, int width) {
-  return elements * 4 / widest<f32, S...>() / width;
+  return elements * 4 / widest<f32, S...>() / (width == 1 ? 2 : width);
 }
 
 OP_INLINE i64 length(i64 start, i64 end) {

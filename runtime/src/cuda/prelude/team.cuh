@@ -5,6 +5,8 @@ namespace op {
 constexpr int MOST_THREADS = 512;
 // The terms that a sum takes in plain order before it adds them to its total.
 constexpr int RUN = 64;
+// The values that the record of a failed check has room for.
+constexpr int MOST_VALUES = 63;
 
 OP_INLINE Index thread() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
 OP_INLINE Index threads() { return Index(gridDim.x) * blockDim.x; }
@@ -187,7 +189,7 @@ struct Launch {
     if (atomicMin(record + 1, rank | fault) < rank) return;
     atomicMin(record, number);
 #pragma unroll
-    for (int piece = 0; piece < 4 * count; ++piece) {
+    for (int piece = 0; piece < 4 * min(count, MOST_VALUES); ++piece) {
       atomicMin(record + 2 + piece, rank | (values[piece / 4] >> piece % 4 * 16 & 0xffff));
     }
   }

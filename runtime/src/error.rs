@@ -56,6 +56,8 @@ pub struct Report(Box<Details>);
 struct Details {
     message: String,
     site: Option<Site>,
+    /// Whether `site` stays, whichever call the error comes out of.
+    is_pinned: bool,
     argument: Option<String>,
     shapes: Vec<Vec<usize>>,
 }
@@ -91,7 +93,8 @@ impl Report {
     #[cold]
     pub(crate) fn new(message: impl Into<String>) -> Self {
         let message = message.into();
-        Self(Box::new(Details { message, site: None, argument: None, shapes: Vec::new() }))
+        let (site, argument, shapes) = Default::default();
+        Self(Box::new(Details { message, site, is_pinned: false, argument, shapes }))
     }
 
     pub(crate) fn about(mut self, argument: impl Into<String>) -> Self {
@@ -156,7 +159,18 @@ impl Error {
 
     #[cold]
     pub(crate) fn at(mut self, site: Site) -> Self {
-        report_of!(&mut self).0.site = Some(site);
+        let details = &mut report_of!(&mut self).0;
+        if !details.is_pinned {
+            details.site = Some(site);
+        }
+        self
+    }
+
+    /// Makes the op and the line final, if it has them.
+    #[cold]
+    pub(crate) fn pinned(mut self) -> Self {
+        let details = &mut report_of!(&mut self).0;
+        details.is_pinned = details.site.is_some();
         self
     }
 

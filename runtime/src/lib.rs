@@ -16,7 +16,7 @@ mod tensor;
 
 pub use call::{
     Arguments, CudaSource, DynCall, DynOp, InferredShape, Op, Param, ParamKind, Saved, Size,
-    find_nan, find_non_finite,
+    defer_checks, find_nan, find_non_finite,
 };
 pub use cpu::threads::{num_threads, set_num_threads};
 pub use device::Device;

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::binding::Binding;
 use super::buffers::{Buffer, Buffers, Slot};
+use super::checks;
 use super::frame::Frame;
 use super::interface::{Direction, Extent};
 use super::watch::Watch;
@@ -27,6 +28,8 @@ pub(crate) struct Record {
     pub(super) buffers: Buffers,
     pub(super) wanted: Wanted,
     pub(super) watch: Watch,
+    /// Where the forward's checks were deferred. The backward relies on them.
+    pub(super) scope: Option<checks::Scope>,
 }
 
 impl Record {
@@ -50,6 +53,7 @@ impl Record {
         seeds: &[Option<DynTensor>],
         emit: &mut dyn FnMut(usize, usize, DynTensor) -> Result<()>,
     ) -> Result<()> {
+        self.scope.as_ref().map_or(Ok(()), checks::Scope::settle_unless_current)?;
         if !self.binding.outputs_empty() {
             let frame = Frame::new(&mut self.binding, &self.device, &mut self.buffers);
             Frame { seeds, wanted: &self.wanted, ..frame }.run(self.backward)?;
@@ -151,6 +155,7 @@ fn backward_of(
     seeds: &[Option<&DynTensor>],
     wanted: &[(usize, bool)],
 ) -> Result<InputGradients> {
+    checks::settle()?;
     let mut gradients = Vec::new();
     let Some(mut record) = record.cloned() else { return Ok(InputGradients(gradients)) };
     let site = Site::caller(record.binding.interface.name);

@@ -8,6 +8,7 @@ use super::arg::Arg;
 use super::backward::{Record, Saved, Wanted};
 use super::binding::Binding;
 use super::buffers::{Buffer, Buffers, Slot};
+use super::checks;
 use super::frame::Frame;
 use super::interface::{Entry, Passing, TensorParam};
 use super::mismatch::Mismatch;
@@ -199,7 +200,8 @@ impl Call<'_> {
         let Some(backward) = entry.backward.filter(|_| frame.saving()) else { return Ok(None) };
         frame.keep_for_backward()?;
         let (device, wanted) = (device.clone(), Wanted::from_slice(wanted));
-        Ok(Some(Pooled::new(Record { backward, binding, device, buffers, wanted, watch })?))
+        let scope = device.is_cuda().then(checks::deferred_scope).flatten();
+        Ok(Some(Pooled::new(Record { backward, binding, device, buffers, wanted, watch, scope })?))
     }
 
     /// The device that all the tensors are on.

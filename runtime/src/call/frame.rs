@@ -56,7 +56,9 @@ impl<'a> Frame<'a> {
     #[inline]
     pub(super) fn run(&mut self, direction: Direction) -> Result<()> {
         self.cpu_kernels = direction.cpu_kernels;
-        (direction.steps)(self)
+        let outcome = (direction.steps)(self);
+        // A kernel's failed check came before whatever the host has met since.
+        self.settle().and(outcome)
     }
 
     /// The call's type for each type parameter.

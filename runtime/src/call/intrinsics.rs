@@ -54,6 +54,8 @@ impl Frame<'_> {
     /// # Errors
     /// If that axis has another size, memory runs out or the device fails.
     pub fn compact(&mut self, input: Slot, output: Slot, n: i64, count_axis: usize) -> Result<()> {
+        // The count is waited for anyway, and means nothing after a failed check.
+        super::checks::settle()?;
         let (mask, _) = self.operand(input, &[n], Some(DType::Bool))?;
         // SAFETY: the mask has `n` flags, and nothing writes to it meanwhile.
         let counted = unsafe { compact::count(self.device.gpu(), mask, n as usize) }?;

@@ -6,7 +6,8 @@ use std::sync::PoisonError;
 use smallvec::SmallVec;
 
 use super::{Blocked, Edge, Node, Origin, Rule, View};
-use crate::call::{Watch, check_seed};
+use crate::call::{Watch, check_seed, checks};
+
 use crate::error::{Error, Report, Result, Site};
 use crate::pooled::Pooled;
 use crate::tensor::{DynTensor, Layout, add_into, sum_to};
@@ -16,6 +17,7 @@ pub(super) type Kept = Vec<(u64, DynTensor)>;
 
 /// Sends each seed back from its tensor.
 pub(super) fn run(roots: &[(&DynTensor, &DynTensor)], site: Site) -> Result<Kept> {
+    site.run(checks::settle)?;
     let mut pass = Pass::default();
     for &(root, seed) in roots {
         site.run(|| check_root(root, seed))?;

@@ -240,6 +240,9 @@ impl DynTensor {
             // SAFETY: the caller vouches for `to`, which is aligned.
             return unsafe { copy(&self.device, (to as u64, &dense), from, element_bytes) };
         }
+        if self.device.is_cuda() {
+            crate::call::checks::settle()?;
+        }
         let (dense, bytes) = (self.dense()?, self.layout.count() * element_bytes);
         // SAFETY: both sides have that many bytes.
         unsafe {
@@ -247,6 +250,12 @@ impl DynTensor {
                 Some(gpu) => gpu.download(to, dense.address(), bytes)?,
                 None => to.copy_from_nonoverlapping(dense.address() as *const u8, bytes),
             }
+        }
+        if self.dtype == DType::Bool && self.device.is_cuda() {
+            // What a failed `defer_checks` left unwritten may be any byte.
+            // SAFETY: the download has written them all.
+            let flags = unsafe { std::slice::from_raw_parts_mut(to, bytes) };
+            flags.iter_mut().for_each(|flag| *flag = u8::from(*flag != 0));
         }
         Ok(())
     }

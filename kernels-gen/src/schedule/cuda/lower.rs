@@ -124,6 +124,14 @@ impl Lowering<'_> {
     fn place(&self, buffer: BufferId, index: &[Value]) -> Place {
         let mut index: Vec<_> =
             index.iter().copied().zip(self.func[buffer].shape.iter().copied()).collect();
+        // `unit::variant` writes `[.., d, 0]` as `[.., 0, d]`.
+        if let [.., before, last] = &mut index[..]
+            && Some(last.1) == self.unit
+            && self.facts.literal(before.0) == Some(0)
+            && !(self.func.is_list(buffer) && self.func[buffer].shape.len() == 2)
+        {
+            before.0 = last.0;
+        }
         let item = index.first().copied().filter(|_| self.func.is_list(buffer));
         index.retain(|&at| Some(at.1) != self.unit || Some(at) == item);
         Place::Memory(Access { buffer, index })

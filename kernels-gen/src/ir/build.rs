@@ -2,7 +2,7 @@
 
 use super::{
     Block, Branch, Buffer, BufferId, Expr, Extent, Fold, Func, Literal, Loop, Merge, Monoid, Prim,
-    Query, Range, Role, Stmt, Store, Ty, Value, Write,
+    Query, Range, Role, Stmt, Store, Table, Ty, Value, Write,
 };
 
 /// A block under construction.
@@ -181,11 +181,54 @@ impl<'a> Builder<'a> {
     ) -> Value {
         let var = self.loop_var(range);
         let (body, term) = self.nested(|inner| term(inner, var));
-        let is_position = matches!(monoid, Monoid::ArgMax | Monoid::ArgMin);
-        let result =
-            self.func.new_value(if is_position { Ty::I64 } else { self.func[term].ty }, None);
+        let result = self.func.new_value(if monoid.gives_position() { Ty::I64 } else { self.func[term].ty }, None);
         self.push(Stmt::For(Loop { var, range, body, folds: vec![Fold { result, monoid, term }] }));
         result
+    }
+
+    /// One step of a fold, on pairs of a term and its position. The positions must rise.
+    pub fn fold_step(&mut self, monoid: Monoid, (so_far, found): (Value, Value), (term, at): (Value, Value)) -> (Value, Value) {
+        let prim = match monoid {
+            Monoid::Sum => Prim::Add,
+            Monoid::Prod => Prim::Mul,
+            Monoid::Max => Prim::Max,
+            Monoid::Min => Prim::Min,
+            Monoid::ArgMax => Prim::Ge,
+            Monoid::ArgMin => Prim::Le,
+        };
+        let combined = self.prim(prim, [so_far, term]);
+        if !monoid.gives_position() {
+            return (combined, found);
+        }
+        let is_nan = self.prim(Prim::IsNan, [so_far]);
+        let stands = self.prim(Prim::Or, [combined, is_nan]);
+        (self.select(stands, so_far, term), self.select(stands, found, at))
+    }
+
+    /// Loops over the axes of `buffer` that `fixed` leaves open, and gives `fill` the whole index.
+    pub fn each_element(&mut self, buffer: BufferId, fixed: &[Option<Value>], fill: &mut dyn FnMut(&mut Self, Vec<Value>)) {
+        let Some(axis) = fixed.iter().position(Option::is_none) else {
+            return fill(self, fixed.iter().flatten().copied().collect());
+        };
+        let range = match (self.func[buffer].shape[axis], fixed[0]) {
+            (extent @ Extent::Axis(each), Some(item)) if self.func.is_ragged(extent) => {
+                Range::Span(self.int(0), self.define(Ty::I64, Expr::Lookup(Table::ItemSizes(each), item)))
+            }
+            (extent, _) => Range::Over(extent),
+        };
+        self.each(range, |inner, var| {
+            let mut fixed = fixed.to_vec();
+            fixed[axis] = Some(var);
+            inner.each_element(buffer, &fixed, fill);
+        });
+    }
+
+    /// Stores each element of `from` in `to`, which has its shape.
+    pub fn copy(&mut self, from: BufferId, to: BufferId, write: Write) {
+        self.each_element(from, &vec![None; self.func[from].shape.len()], &mut |inner, index| {
+            let element = inner.load(from, index.clone());
+            inner.store(to, index, element, write);
+        });
     }
 
     pub fn when(&mut self, condition: Value, fill: impl FnOnce(&mut Self)) {

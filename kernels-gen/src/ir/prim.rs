@@ -94,6 +94,12 @@ pub enum Monoid {
     ArgMin,
 }
 
+impl Monoid {
+    pub fn gives_position(self) -> bool {
+        matches!(self, Self::ArgMax | Self::ArgMin)
+    }
+}
+
 macro_rules! prims {
     ($($(#[$doc:meta])* $variant:ident $name:literal $arity:literal,)*) => {
         /// A total function of scalars. Unless its line says otherwise, its operands and its result

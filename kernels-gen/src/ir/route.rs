@@ -115,6 +115,8 @@ pub struct Needs {
     pub buffers: HashSet<BufferId>,
     /// Whether to keep the checks that come before what is needed.
     pub checks: bool,
+    /// Whether to keep what binds an axis, and custom backwards.
+    pub whole: bool,
 }
 
 impl Needs {
@@ -147,7 +149,15 @@ impl Needs {
         let kept = match stmt {
             Stmt::Let(value, _) => self.values.contains(value).then(|| stmt.clone())?,
             Stmt::Check(_) => self.checks.then(|| stmt.clone())?,
-            Stmt::Bind { .. } | Stmt::Custom(_) => return None,
+            Stmt::Bind { .. } => self.whole.then(|| stmt.clone())?,
+            Stmt::Intrinsic(_) if self.whole && stmt.allocated().is_some() => stmt.clone(),
+            Stmt::Custom(custom) => {
+                let is_needed = custom.outputs.iter().any(|output| self.buffers.contains(output));
+                let kept = (self.whole && is_needed).then(|| stmt.clone())?;
+                self.buffers.extend(custom.inputs.iter().chain(&custom.outputs));
+                self.add_uses(&custom.backward);
+                kept
+            }
             Stmt::Alloc { .. } | Stmt::Store(_) | Stmt::Intrinsic(_) => self
                 .buffers
                 .contains(&stmt.written().or(stmt.allocated())?)

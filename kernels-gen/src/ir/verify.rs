@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{BufferId, Expr, Func, Monoid, Prim, Printer, Range, Role, Stmt, Ty, Value};
+use super::{BufferId, Expr, Func, Prim, Printer, Range, Role, Stmt, Ty, Value};
 
 /// Checks scopes, single definitions, ranks and types.
 pub fn verify(func: &Func) -> Result<(), String> {
@@ -99,8 +99,7 @@ impl Verifier<'_> {
                 )?;
                 self.visible[each.var.index()] = false;
                 each.folds.iter().try_for_each(|fold| {
-                    let is_position = matches!(fold.monoid, Monoid::ArgMax | Monoid::ArgMin);
-                    let ty = if is_position { Ty::I64 } else { func[fold.term].ty };
+                    let ty = if fold.monoid.gives_position() { Ty::I64 } else { func[fold.term].ty };
                     ensure(func[fold.result].ty == ty, "a fold has the wrong type")
                 })
             }

@@ -283,6 +283,13 @@ impl Renaming {
         self.values.get(&value).copied().unwrap_or(value)
     }
 
+    pub fn range(&self, range: Range) -> Range {
+        match range {
+            Range::Span(start, end) => Range::Span(self.get(start), self.get(end)),
+            over => over,
+        }
+    }
+
     pub fn block(&mut self, func: &mut Func, block: &[Stmt]) -> Block {
         let mut copy = block.to_vec();
         self.rename(func, &mut copy);

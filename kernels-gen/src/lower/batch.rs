@@ -1,0 +1,74 @@
+//! Takes a sort or a prefix sum out of the loops around it: all rows go to one call of the primitive.
+
+use crate::ir::{
+    Block, Branch, Buffer, BufferId, Expr, Extent, Func, Intrinsic, IntrinsicKind, Loop, Needs, Range, Renaming,
+    Stmt, Value, block_at, for_each_stmt_mut, retain_stmts, routes,
+};
+
+pub fn intrinsics(func: &mut Func) -> syn::Result<()> {
+    loop {
+        let body = func.body.clone();
+        let found = routes(&body, |stmt| matches!(stmt, Stmt::Intrinsic(_)));
+        let is_nested = |route: &&crate::ir::Route| route.depth() > 0 && !route.enclosing().any(|stmt| matches!(stmt, Stmt::Custom(_)));
+        let Some((route, &Stmt::Intrinsic(intrinsic))) = found.iter().find(is_nested).map(|route| (route, route.end())) else {
+            return Ok(());
+        };
+        let rows = route.loops().map(|each| match each.range {
+            Range::Over(extent) => Ok((each.var, extent)),
+            Range::Span(..) => Err(syn::Error::new(
+                func.signature.name.span(),
+                "a sort, `top_k` or `cumsum` cannot stand inside a run-time range; move it out, or loop over an axis",
+            )),
+        });
+        let (vars, extents): (Vec<Value>, Vec<Extent>) = rows.collect::<syn::Result<_>>()?;
+        let [input, output] = [intrinsic.input, intrinsic.output].map(|buffer| {
+            let shape = extents.iter().chain(&func[buffer].shape).copied().collect();
+            func.new_buffer(Buffer { shape, ..func[buffer].clone() })
+        });
+
+        // A copy of the loops fills in the keys. Rows that no branch reaches hold zeros.
+        let mut needs = Needs::default().with_checks();
+        needs.buffers.insert(intrinsic.input);
+        let mut slices = route.slice(&mut needs);
+        let mut keys = Block::new();
+        for depth in (0..route.depth()).rev() {
+            let mut body = std::mem::take(&mut slices[depth + 1]);
+            body.append(&mut keys);
+            keys.push(match route.at(depth) {
+                Stmt::If(branch) => Stmt::If(Branch::one_sided(branch.condition, route.turns[depth].side, body)),
+                Stmt::For(each) => Stmt::For(Loop { body, folds: Vec::new(), ..*each }),
+                other => other.clone(),
+            });
+        }
+        widen(&mut keys, intrinsic.input, input, &vars);
+        let kind = match intrinsic.kind {
+            IntrinsicKind::PrefixSum { along, reverse } => IntrinsicKind::PrefixSum { along: along + vars.len(), reverse },
+            other => other,
+        };
+        let mut batched = vec![Stmt::Alloc { buffer: input, zeroed: route.is_conditional() }];
+        batched.extend(Renaming::default().block(func, &keys));
+        batched.extend([Stmt::Alloc { buffer: output, zeroed: false }, Stmt::Intrinsic(Intrinsic { kind, input, output })]);
+
+        let block = block_at(&mut func.body, route.way_in());
+        block.remove(route.turns[route.depth()].at);
+        widen(block, intrinsic.output, output, &vars);
+        let at = route.turns[0].at;
+        func.body.splice(at..at, batched);
+    }
+}
+
+/// Replaces a row's own buffer by its row of `wide`.
+fn widen(block: &mut Block, narrow: BufferId, wide: BufferId, row: &[Value]) {
+    retain_stmts(block, &mut |stmt| stmt.allocated() != Some(narrow));
+    for_each_stmt_mut(block, &mut |stmt| {
+        let (buffer, index) = match stmt {
+            Stmt::Let(_, Expr::Load(buffer, index)) => (buffer, index),
+            Stmt::Store(store) => (&mut store.buffer, &mut store.index),
+            _ => return,
+        };
+        if *buffer == narrow {
+            *buffer = wide;
+            index.splice(0..0, row.iter().copied());
+        }
+    });
+}

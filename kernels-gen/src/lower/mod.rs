@@ -1,0 +1,18 @@
+//! Rewrites the constructs that later steps do not know into ones that they do.
+
+mod batch;
+mod elect;
+mod empty;
+
+use crate::ir::Func;
+
+pub use empty::skips_empty_outputs;
+
+/// After this, intrinsics stand at the top level, and only additions meet in one element.
+pub fn lower(func: &mut Func, has_backward: bool) -> syn::Result<()> {
+    batch::intrinsics(func)?;
+    elect::winners(func, has_backward);
+    Ok(())
+}
+
+pub use empty::excuse_empty_outputs;

@@ -1,0 +1,104 @@
+//! Rewrites a function to do less. Both directions of an op go through the same rules.
+
+mod axes;
+mod bounds;
+mod dead;
+mod destination;
+mod fuse;
+mod gather;
+mod identities;
+mod inline;
+mod lift;
+mod number;
+mod sink;
+
+pub(crate) use axes::{HostValues, bind_early};
+pub(crate) use dead::remove_dead;
+pub(crate) use number::{Stage, number};
+pub(crate) use sink::sink;
+
+use crate::ir::{BufferId, Expr, Extent, Func, Literal, Loop, Range, Role, Stmt, Table, Value, for_each_stmt};
+
+/// Fuses what the author built in steps, and keeps all that differentiation needs.
+pub fn before_differentiation(func: &mut Func) {
+    tidy(func, Stage::Differentiable);
+    bind_early(func);
+    bounds::prove(func);
+    tidy(func, Stage::Differentiable);
+    while destination::forward_one(func) || inline::inline_one(func) {
+        tidy(func, Stage::Differentiable);
+    }
+}
+
+/// Applies every rule.
+pub fn finish(func: &mut Func) {
+    tidy(func, Stage::Final);
+    loop {
+        let changed = lift::accumulations(func)
+            || gather::invert_one(func)
+            || destination::forward_one(func)
+            || inline::inline_one(func)
+            || fuse::siblings(func);
+        if !changed {
+            break;
+        }
+        tidy(func, Stage::Final);
+    }
+}
+
+pub(crate) fn tidy(func: &mut Func, stage: Stage) {
+    let body = std::mem::take(&mut func.body);
+    func.body = number(func, body, stage);
+    remove_dead(func);
+}
+
+/// The local buffers, in order of allocation, with whether each starts zeroed. Those that a custom
+/// backward names are left out: they must stay as they are.
+fn free_locals(func: &Func) -> Vec<(BufferId, bool)> {
+    let (mut locals, mut named) = (Vec::new(), Vec::new());
+    for_each_stmt(&func.body, &mut |stmt| match stmt {
+        Stmt::Alloc { buffer, zeroed } if func[*buffer].role == Role::Local => locals.push((*buffer, *zeroed)),
+        Stmt::Custom(custom) => named.extend(custom.inputs.iter().chain(&custom.outputs)),
+        _ => {}
+    });
+    locals.retain(|(buffer, _)| !named.contains(buffer));
+    locals
+}
+
+/// What each value of a function is defined as.
+pub(crate) struct Definitions<'a>(Vec<Option<&'a Expr>>);
+
+impl<'a> Definitions<'a> {
+    pub fn of(func: &'a Func) -> Self {
+        let mut definitions = vec![None; func.values.len()];
+        for_each_stmt(&func.body, &mut |stmt| {
+            if let Stmt::Let(value, expr) = stmt {
+                definitions[value.index()] = Some(expr);
+            }
+        });
+        Self(definitions)
+    }
+
+    pub fn get(&self, value: Value) -> Option<&'a Expr> {
+        self.0.get(value.index()).copied().flatten()
+    }
+
+    pub fn literal(&self, value: Value) -> Option<i64> {
+        match self.get(value)? {
+            Expr::Literal(Literal::Int(literal)) => Some(*literal),
+            _ => None,
+        }
+    }
+
+    /// Whether `each` visits exactly the positions of one axis of `buffer`, as `index` uses it.
+    fn covers(&self, each: &Loop, buffer: &[Extent], index: &[Value], position: usize) -> bool {
+        index[position] == each.var
+            && match (each.range, buffer[position]) {
+                (Range::Over(extent), own) => extent == own,
+                (Range::Span(start, end), Extent::Axis(axis)) => {
+                    self.literal(start) == Some(0) && self.get(end) == Some(&Expr::Lookup(Table::ItemSizes(axis), index[0]))
+                }
+                _ => false,
+            }
+    }
+}

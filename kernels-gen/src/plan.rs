@@ -77,6 +77,35 @@ pub enum Argument {
 
 pub const STRETCH_WORDS: usize = 17;
 
+impl Step {
+    pub fn blocks(&self) -> &[Vec<Step>] {
+        match self {
+            Self::If { arms, .. } => arms,
+            Self::Each { body, .. } | Self::Adopt { copy: body, .. } => std::slice::from_ref(body),
+            _ => &[],
+        }
+    }
+
+    pub fn blocks_mut(&mut self) -> &mut [Vec<Step>] {
+        match self {
+            Self::If { arms, .. } => arms,
+            Self::Each { body, .. } | Self::Adopt { copy: body, .. } => std::slice::from_mut(body),
+            _ => &mut [],
+        }
+    }
+
+    /// Runs `steps` if `condition` holds.
+    pub fn when(condition: Value, steps: Vec<Step>) -> Self {
+        Self::If { condition, arms: [steps, Vec::new()] }
+    }
+
+    /// Visits the step and all inside it.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Step)) {
+        visit(self);
+        self.blocks().iter().flatten().for_each(|inner| inner.walk(visit));
+    }
+}
+
 impl Nest {
     /// The nest as plain loops.
     pub fn to_block(&self) -> Block {

@@ -76,20 +76,13 @@ impl<'a> Builder<'a> {
 
     /// The product of the sizes. It saturates, so it serves for estimates of any size.
     pub fn product(&mut self, extents: impl IntoIterator<Item = Extent>) -> Value {
-        let mut product = self.int(1);
-        for extent in extents {
-            let size = self.size(extent);
-            product = self.saturating_mul(product, size);
-        }
-        product
+        let sizes: Vec<_> = extents.into_iter().map(|extent| self.size(extent)).collect();
+        sizes.into_iter().reduce(|a, b| self.saturating_mul(a, b)).unwrap_or_else(|| self.int(1))
     }
 
     /// The product of two host values that are not negative, at most `2^60`.
     pub fn saturating_mul(&mut self, a: Value, b: Value) -> Value {
-        let (product, most) = (self.prim(Prim::SizeMul, [a, b]), self.int(1 << 60));
-        let overflowed = self.with(Prim::Lt, product, 0);
-        let product = self.select(overflowed, most, product);
-        self.prim(Prim::Min, [product, most])
+        self.prim(Prim::CappedMul, [a, b])
     }
 
     /// Any primitive but a cast.

@@ -362,6 +362,11 @@ impl Func {
             .any(|(at, tensor)| at == param && matches!(tensor.passing, Passing::List(_)))
     }
 
+    /// Whether a buffer is the new value of a `&mut` parameter, and so may have its memory.
+    pub fn updates_in_place(&self, buffer: BufferId) -> bool {
+        matches!(self[buffer].role, Role::Output(output) if self.signature.outputs[output].updates.is_some())
+    }
+
     /// Whether the extent's size differs between the items of a list.
     pub fn is_ragged(&self, extent: Extent) -> bool {
         matches!(extent, Extent::Axis(axis) if matches!(self.signature.axis(axis).kind, AxisKind::Each { .. }))

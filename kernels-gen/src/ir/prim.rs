@@ -176,6 +176,8 @@ prims! {
     SizeSub "size_sub" 2,
     SizeMul "size_mul" 2,
     SizeDiv "size_div" 2,
+    /// For estimates, on the host: the product, but at most `2^60`.
+    CappedMul "capped_mul" 2,
     Sqrt "sqrt" 1,
     Rsqrt "rsqrt" 1,
     Recip "recip" 1,
@@ -217,7 +219,7 @@ impl Prim {
     }
 
     pub fn is_size_arithmetic(self) -> bool {
-        matches!(self, Self::SizeAdd | Self::SizeSub | Self::SizeMul | Self::SizeDiv)
+        matches!(self, Self::SizeAdd | Self::SizeSub | Self::SizeMul | Self::SizeDiv | Self::CappedMul)
     }
 
     /// About how many simple vector instructions it takes.

@@ -1,5 +1,69 @@
 //! Decides what runs on the host, what each kernel does, and how its loops meet the hardware.
 
 pub mod analysis;
+mod broadcast;
+mod collapse;
 pub mod cpu;
 pub mod cuda;
+mod lifetimes;
+mod optional;
+mod outline;
+mod peel;
+mod ragged;
+mod reuse;
+pub mod split;
+pub mod unit;
+
+use crate::ir::{Builder, Func, Query};
+use crate::plan::{Plan, Step};
+use crate::simplify;
+
+/// Kernels are named after `direction`.
+pub fn schedule(mut func: Func, direction: &str) -> Plan {
+    ragged::flatten_local_lists(&mut func);
+    let guards = optional::guard(&mut func);
+    simplify::sink(&mut func.body, &[]);
+    let mut steps = outline::outline(&mut func, &guards);
+    lifetimes::free_after_last_use(&func, &mut steps);
+    let mut steps = for_devices(&mut func, steps);
+    name_kernels(&mut steps, direction, &mut [0; 2]);
+    Plan { func, steps }
+}
+
+fn for_devices(func: &mut Func, steps: Vec<Step>) -> Vec<Step> {
+    let mut scheduled = Vec::new();
+    for mut step in steps {
+        for inner in step.blocks_mut() {
+            *inner = for_devices(func, std::mem::take(inner));
+        }
+        if let Step::Nest(nest) = &step {
+            let condition = on_host(func, &mut scheduled, |host| host.query(Query::OnCuda));
+            step = Step::If { condition, arms: [cuda::schedule(func, nest), cpu::schedule(func, nest)] };
+        }
+        scheduled.push(step);
+    }
+    scheduled
+}
+
+fn name_kernels(steps: &mut [Step], direction: &str, counts: &mut [usize; 2]) {
+    for step in steps {
+        let (name, count) = match step {
+            Step::Cpu(launch) => (&mut launch.name, &mut counts[0]),
+            Step::Cuda(launch) => (&mut launch.name, &mut counts[1]),
+            other => {
+                other.blocks_mut().iter_mut().for_each(|inner| name_kernels(inner, direction, counts));
+                continue;
+            }
+        };
+        *name = format!("{direction}_{count}");
+        *count += 1;
+    }
+}
+
+/// Appends what `fill` builds to `steps`, as the host's work.
+pub(crate) fn on_host<R>(func: &mut Func, steps: &mut Vec<Step>, fill: impl FnOnce(&mut Builder) -> R) -> R {
+    let mut builder = Builder::new(func);
+    let result = fill(&mut builder);
+    steps.extend(builder.block.into_iter().map(Step::Host));
+    result
+}

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::ir::{AxisId, Expr, Extent, Func, Query, Range, Stmt, Value, for_each_stmt_mut, free_values};
+use crate::ir::{AxisId, Expr, Extent, Func, Limit, Literal, Query, Range, Stmt, Ty, Value, for_each_stmt_mut, free_values};
 use crate::signature::AxisKind;
 
 /// The values that the host computes, found by walking the top level in order.
@@ -19,14 +19,31 @@ impl HostValues {
     }
 
     /// Whether `stmt` touches no buffer and uses only host values. If so, its results are noted.
-    pub fn admit(&mut self, stmt: &Stmt) -> bool {
+    pub fn admit(&mut self, func: &Func, stmt: &Stmt) -> bool {
         let touches_buffer = |stmt: &Stmt| stmt.read().or(stmt.written()).or(stmt.allocated()).is_some() || matches!(stmt, Stmt::Custom(_));
-        let on_host = !stmt.any(touches_buffer) && free_values(std::slice::from_ref(stmt)).iter().all(|&value| self.contains(value));
+        let on_host = !stmt.any(|stmt| touches_buffer(stmt) || needs_its_type(func, stmt)) && free_values(std::slice::from_ref(stmt)).iter().all(|&value| self.contains(value));
         if on_host {
             stmt.results(|value| self.insert(value));
         }
         on_host
     }
+}
+
+/// Host code is not generic. It can round a float as the call's type would, but knows no more of it.
+fn needs_its_type(func: &Func, stmt: &Stmt) -> bool {
+    let is_generic = |value: Value| matches!(func[value].ty, Ty::Param(_));
+    let mut is_unknown = false;
+    let mut note = |value: Value| is_unknown |= is_generic(value) && !func.signature.is_float(func[value].ty);
+    match stmt {
+        Stmt::Let(_, Expr::Query(_)) => return false,
+        Stmt::Let(value, Expr::Literal(Literal::Limit(Limit::Epsilon | Limit::Max | Limit::Min | Limit::MinPositive))) => {
+            return is_generic(*value);
+        }
+        _ => {}
+    }
+    stmt.results(&mut note);
+    stmt.operands(&mut note);
+    is_unknown
 }
 
 /// Moves the statements that need neither data nor a data-dependent size to the front, in their
@@ -42,7 +59,7 @@ pub fn bind_early(func: &mut Func) -> usize {
         _ => false,
     };
     let mut host = HostValues::default();
-    let (mut early, late): (Vec<_>, Vec<_>) = func.body.iter().cloned().partition(|stmt| !stmt.any(is_late) && host.admit(stmt));
+    let (mut early, late): (Vec<_>, Vec<_>) = func.body.iter().cloned().partition(|stmt| !stmt.any(is_late) && host.admit(func, stmt));
     let count = early.len();
     early.extend(late);
     func.body = early;

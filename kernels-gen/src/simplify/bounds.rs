@@ -12,7 +12,7 @@ pub fn prove(func: &mut Func) {
     let original = func.clone();
     let definitions = Definitions::of(&original);
     let mut host = HostValues::default();
-    original.body.iter().for_each(|stmt| _ = host.admit(stmt));
+    original.body.iter().for_each(|stmt| _ = host.admit(&original, stmt));
 
     let is_index = |stmt: &Stmt| matches!(stmt, Stmt::Check(check) if matches!(original.faults[check.fault.index()], Fault::Index(_)));
     let mut early = Vec::new();
@@ -67,7 +67,7 @@ impl Prover<'_> {
         let search = Renaming::default().block(self.builder.func, &search);
         self.builder.push(Stmt::If(Branch::one_sided(proved, 1, search)));
         let (block, mut host) = (self.builder.take(), self.host.clone());
-        block.iter().all(|stmt| host.admit(stmt)).then_some(block)
+        block.iter().all(|stmt| host.admit(self.builder.func, stmt)).then_some(block)
     }
 
     fn all_host(&self, values: impl IntoIterator<Item = Value>) -> Option<()> {

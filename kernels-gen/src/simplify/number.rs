@@ -19,6 +19,8 @@ pub enum Stage {
     Differentiable,
     /// Anything that cannot fail may be computed before it is known to be needed.
     Final,
+    /// Likewise, but the loops stay as they are.
+    Scheduled,
 }
 
 /// Values that `block` does not define count as defined before it.

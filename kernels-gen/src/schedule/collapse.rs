@@ -1,0 +1,72 @@
+//! Two nested loops that only ever index neighbouring axes become one long loop.
+//!
+//! The index `[h, w]` becomes `[0, hw]`. That is outside the axis, but it is the same offset.
+
+use super::analysis::access;
+use super::peel::peel;
+use crate::ir::{Builder, Expr, Extent, Fold, Func, Literal, Loop, Range, Stmt, Ty, Value, for_each_stmt, for_each_stmt_mut};
+use crate::plan::Nest;
+
+/// The sizes of the new loops are appended to `host`.
+pub fn adjacent_loops(host: &mut Builder, nest: &Nest) -> Nest {
+    let mut body = nest.to_block();
+    body.iter_mut().for_each(|stmt| _ = collapse(host, stmt));
+    let mut grid = Vec::new();
+    while let [Stmt::For(Loop { var, range: Range::Over(extent), body: inner, .. })] = &mut body[..]
+        && nest.grid.iter().any(|(own, _)| own == var)
+    {
+        grid.push((*var, *extent));
+        body = std::mem::take(inner);
+    }
+    let mut joined = Nest { grid, body };
+    peel(&mut joined);
+    joined
+}
+
+/// Returns the axes that the statement's own loop now runs over.
+fn collapse(host: &mut Builder, stmt: &mut Stmt) -> Vec<Extent> {
+    let mut columns = Vec::new();
+    stmt.blocks_mut().iter_mut().flatten().for_each(|inner| columns = collapse(host, inner));
+    let Stmt::For(outer) = stmt else { return Vec::new() };
+    let Range::Over(rows) = outer.range else { return Vec::new() };
+    let axes: Vec<_> = [rows].into_iter().chain(columns).collect();
+    match join(host, outer, &axes) {
+        Some(joined) => {
+            *outer = joined;
+            axes
+        }
+        None => vec![rows],
+    }
+}
+
+fn join(host: &mut Builder, outer: &Loop, axes: &[Extent]) -> Option<Loop> {
+    let [Stmt::For(inner @ Loop { range: Range::Over(_), .. })] = &outer.body[..] else { return None };
+    let continued = |fold: &Fold| {
+        let own = inner.folds.iter().find(|own| own.result == fold.term && own.monoid == fold.monoid)?;
+        (!fold.monoid.gives_position()).then_some(Fold { term: own.term, ..*fold })
+    };
+    let folds = outer.folds.iter().map(continued).collect::<Option<_>>()?;
+    if !always_together(host.func, outer.var, inner, axes) {
+        return None;
+    }
+    let (size, zero) = (host.product(axes.iter().copied()), host.func.new_value(Ty::I64, None));
+    let mut body = vec![Stmt::Let(zero, Expr::Literal(Literal::Int(0)))];
+    body.extend(inner.body.iter().cloned());
+    for_each_stmt_mut(&mut body, &mut |stmt| stmt.operands_mut(|value| *value = if *value == outer.var { zero } else { *value }));
+    Some(Loop { var: inner.var, range: Range::Over(Extent::Value(size)), body, folds })
+}
+
+/// Whether the two variables are used, and only at the two ends of `axes` in an index.
+fn always_together(func: &Func, row: Value, inner: &Loop, axes: &[Extent]) -> bool {
+    let is_either = |value: Value| value == row || value == inner.var;
+    let (mut uses, mut pairs) = (inner.folds.iter().filter(|fold| is_either(fold.term)).count(), 0);
+    for_each_stmt(&inner.body, &mut |stmt| {
+        stmt.operands(|value| uses += usize::from(is_either(value)));
+        if let Some((buffer, index)) = access(stmt) {
+            let windows = index.windows(axes.len()).zip(func[buffer].shape.windows(axes.len()));
+            let within_item = windows.skip(usize::from(func.is_list(buffer)));
+            pairs += within_item.filter(|&(index, shape)| shape == axes && index[0] == row && index[axes.len() - 1] == inner.var).count();
+        }
+    });
+    pairs > 0 && uses == 2 * pairs
+}

@@ -1,0 +1,240 @@
+//! Gives the lanes to the last loop of the grid when the inner loops run across the memory.
+//!
+//! A task takes a tile of neighbouring positions. Each stretch of scalar code becomes a loop over
+//! the tile, inside the inner loops, and what passes between stretches is kept in small buffers.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::lanes::{innermost, scattered};
+use super::{Kernel, block_of, estimate};
+use crate::ir::{
+    Block, Branch, BufferId, Builder, Expr, Extent, Fold, Func, Limit, Literal, Loop, Monoid, Needs, Prim, Query, Range,
+    Renaming, Stmt, Store, Ty, Value, Write, any_stmt, for_each_stmt, for_each_stmt_mut, free_values,
+};
+use crate::plan::{Nest, Step};
+use crate::schedule::analysis::{Variation, access};
+use crate::schedule::on_host;
+
+const WIDEST_TILE: i64 = 2048;
+/// With several passes over a tile, its work should stay within this, so that its data stays cached.
+const TILE_WORK: i64 = 1 << 21;
+/// The terms that a column sums before it carries into its total.
+const SUM_BLOCK: i64 = 128;
+
+/// Whether lanes across the last grid loop meet fewer strided accesses than lanes along the inner loops.
+pub fn suit(func: &Func, nest: &Nest) -> bool {
+    let Some(&(var, _)) = nest.grid.last() else { return false };
+    let across = Variation::new(&nest.body, var);
+    let (mut along_cost, mut across_cost) = (0, 0);
+    for each in innermost(&nest.body) {
+        along_cost += scattered(func, &Variation::new(&nest.body, each.var), &each.body);
+        across_cost += scattered(func, &across, &each.body);
+    }
+    // All lanes must go the same way round the inner loops.
+    let mut tainted = HashSet::new();
+    let mut private = HashSet::new();
+    let is_divergent = any_stmt(&nest.body, &mut |stmt| {
+        private.extend(stmt.allocated());
+        let (mut diverges, mut is_tainted) = (false, stmt.has_loop() || stmt.read().is_some_and(|buffer| private.contains(&buffer)));
+        stmt.head_operands(|value| diverges |= across.varies(value) || tainted.contains(&value));
+        stmt.operands(|value| is_tainted |= tainted.contains(&value));
+        stmt.results(|value| tainted.extend((is_tainted || matches!(stmt, Stmt::If(_))).then_some(value)));
+        stmt.has_loop() && (diverges || matches!(stmt, Stmt::If(branch) if !branch.merges.is_empty()))
+    });
+    across_cost < along_cost && !is_divergent
+}
+
+pub fn tile(func: &mut Func, mut kernel: Kernel, steps: &mut Vec<Step>) -> Kernel {
+    let Some((var, extent)) = kernel.grid.pop() else { return kernel };
+    let (size, width, tiles) = on_host(func, steps, |host| {
+        let (size, threads) = (host.size(extent), host.query(Query::Processors));
+        let rows = host.product(kernel.grid.iter().map(|&(_, extent)| extent));
+        let spare = host.div_ceil(threads, rows);
+        let mut width = host.div_ceil(size, spare);
+        if kernel.body.iter().filter(|stmt| stmt.has_loop()).count() > 1 {
+            let (budget, work) = (host.int(TILE_WORK), estimate::work(host, &kernel.body));
+            let cached = host.div_ceil(budget, work);
+            width = host.prim(Prim::Min, [width, cached]);
+        }
+        let width = host.with(Prim::Min, width, WIDEST_TILE);
+        let width = host.with(Prim::Add, width, 15);
+        let width = host.with(Prim::And, width, !15);
+        let width = host.with(Prim::Max, width, 16);
+        (size, width, host.div_ceil(size, width))
+    });
+    let mut builder = Builder::new(func);
+    let tile = builder.func.new_value(Ty::I64, Some("tile"));
+    let range = block_of(&mut builder, tile, width, size);
+    let slot = builder.func.new_value(Ty::I64, Some("slot"));
+    let mut tiler = Tiler { var, range, slot, width, varying: HashSet::from([var]), kept: BTreeMap::new(), widened: HashSet::new() };
+    let mut needs = Needs::default().with_checks();
+    for_each_stmt(&kernel.body, &mut |stmt| needs.buffers.extend(stmt.written()));
+    // The kernel's own buffers will grow, and other variants of the nest share them.
+    let body = Renaming::default().block(builder.func, &kernel.body);
+    tiler.block(&mut builder, body);
+    kernel.body = builder.take();
+    // A fold's buffer is read before it is written, so only the buffers of values can be dropped.
+    for_each_stmt(&kernel.body, &mut |stmt| needs.buffers.extend(stmt.read()));
+    kernel.body = needs.slice(&kernel.body);
+    kernel.grid.push((tile, Extent::Value(tiles)));
+    kernel.notes.push("lanes across a tile of columns");
+    kernel
+}
+
+struct Tiler {
+    var: Value,
+    range: Range,
+    /// The position within the tile. Each stretch defines it.
+    slot: Value,
+    width: Value,
+    varying: HashSet<Value>,
+    /// The buffer that holds each varying value of an earlier stretch.
+    kept: BTreeMap<Value, BufferId>,
+    /// The kernel's own buffers, which have gained an axis for the tile.
+    widened: HashSet<BufferId>,
+}
+
+impl Tiler {
+    fn block(&mut self, builder: &mut Builder, block: Block) {
+        let mut stretch = Vec::new();
+        for mut stmt in block {
+            if stmt.has_loop() {
+                self.stretch(builder, std::mem::take(&mut stretch));
+            }
+            match stmt {
+                Stmt::For(each) => self.each(builder, each),
+                Stmt::If(ref mut branch) if branch.arms.iter().flatten().any(Stmt::has_loop) => {
+                    let arms = std::mem::take(&mut branch.arms).map(|arm| builder.nested(|builder| self.block(builder, arm)).0);
+                    builder.push(Stmt::If(Branch { condition: branch.condition, arms, merges: Vec::new() }));
+                }
+                Stmt::Alloc { buffer, .. } => {
+                    builder.func[buffer].shape.push(Extent::Value(self.width));
+                    self.widened.insert(buffer);
+                    builder.push(stmt);
+                }
+                _ if !self.varies(&stmt) => builder.push(stmt),
+                _ => {
+                    stmt.results(|value| _ = self.varying.insert(value));
+                    stretch.push(stmt);
+                }
+            }
+        }
+        self.stretch(builder, stretch);
+    }
+
+    fn varies(&self, stmt: &Stmt) -> bool {
+        stmt.has_write()
+            || stmt.any(|stmt| access(stmt).is_some_and(|(buffer, _)| self.widened.contains(&buffer)))
+            || free_values(std::slice::from_ref(stmt)).iter().any(|value| self.varying.contains(value))
+    }
+
+    fn column(&mut self, builder: &mut Builder, model: Value) -> BufferId {
+        let name = builder.func[model].name.clone().unwrap_or_else(|| "column".to_owned());
+        let buffer = builder.local(&name, builder.func[model].ty, vec![Extent::Value(self.width)]);
+        builder.alloc(buffer, false);
+        self.widened.insert(buffer);
+        buffer
+    }
+
+    /// Runs scalar statements for each position of the tile.
+    fn stretch(&mut self, builder: &mut Builder, mut stretch: Block) {
+        if stretch.is_empty() {
+            return;
+        }
+        let loads = free_values(&stretch).into_iter().filter_map(|value| Some(Stmt::Let(value, Expr::Load(*self.kept.get(&value)?, Vec::new()))));
+        let mut body: Block = loads.collect();
+        let mut results = Vec::new();
+        stretch.iter().for_each(|stmt| stmt.results(|value| results.push(value)));
+        body.append(&mut stretch);
+        for value in results {
+            let buffer = self.column(builder, value);
+            self.kept.insert(value, buffer);
+            body.push(Stmt::Store(Store { buffer, index: Vec::new(), value, write: Write::Once }));
+        }
+        for_each_stmt_mut(&mut body, &mut |stmt| match stmt {
+            Stmt::Let(_, Expr::Load(buffer, index)) | Stmt::Store(Store { buffer, index, .. }) if self.widened.contains(buffer) => index.push(self.slot),
+            _ => {}
+        });
+        let (start, _) = builder.ends(self.range);
+        body.insert(0, Stmt::Let(self.slot, Expr::Prim(Prim::Sub, vec![self.var, start])));
+        let each = Stmt::For(Loop { var: self.var, range: self.range, body, folds: Vec::new() });
+        let each = Renaming::default().stmt(builder.func, &each);
+        builder.push(each);
+    }
+
+    /// Runs what `fill` builds for each position of the tile. Its indices leave the slot out.
+    fn across(&mut self, builder: &mut Builder, fill: impl FnOnce(&mut Builder)) {
+        let (stretch, ()) = builder.nested(fill);
+        self.stretch(builder, stretch);
+    }
+
+    fn each(&mut self, builder: &mut Builder, each: Loop) {
+        let Loop { var, range, mut body, folds } = each;
+        let (start, end) = builder.ends(range);
+        // For each fold its result, and beside it a sum's open block or the best term so far.
+        let states: Vec<_> = folds.iter().map(|&fold| (fold, self.column(builder, fold.result), self.column(builder, fold.term))).collect();
+        self.across(builder, |builder| {
+            for &(fold, result, open) in &states {
+                let first = builder.define(builder.func[fold.term].ty, Expr::Literal(identity(fold.monoid)));
+                builder.store(open, Vec::new(), first, Write::Once);
+                builder.store(result, Vec::new(), if fold.monoid.gives_position() { start } else { first }, Write::Once);
+            }
+        });
+        body.extend(builder.nested(|builder| states.iter().for_each(|&state| push(builder, state, var))).0);
+
+        let sums: Vec<_> = states.iter().filter(|(fold, ..)| fold.monoid == Monoid::Sum).collect();
+        let run = |this: &mut Self, builder: &mut Builder, range| {
+            let (body, ()) = builder.nested(|builder| this.block(builder, body));
+            builder.push(Stmt::For(Loop { var, range, body, folds: Vec::new() }));
+        };
+        if sums.is_empty() {
+            run(self, builder, range);
+        } else {
+            let (length, block, zero) = (builder.prim(Prim::Sub, [end, start]), builder.int(SUM_BLOCK), builder.int(0));
+            let blocks = builder.div_ceil(length, block);
+            builder.each(Range::Span(zero, blocks), |builder, at| {
+                let first = builder.scale_add(at, block, start);
+                let after = builder.prim(Prim::Add, [first, block]);
+                let range = Range::Span(first, builder.prim(Prim::Min, [after, end]));
+                run(self, builder, range);
+                self.across(builder, |builder| sums.iter().for_each(|&&(_, total, open)| carry(builder, total, open)));
+            });
+        }
+        for (fold, result, _) in states {
+            self.varying.insert(fold.result);
+            self.kept.insert(fold.result, result);
+        }
+    }
+}
+
+fn identity(monoid: Monoid) -> Literal {
+    match monoid {
+        Monoid::Sum => Literal::Int(0),
+        Monoid::Prod => Literal::Int(1),
+        Monoid::Max | Monoid::ArgMax => Literal::Limit(Limit::NegInfinity),
+        Monoid::Min | Monoid::ArgMin => Literal::Limit(Limit::Infinity),
+    }
+}
+
+fn push(builder: &mut Builder, (fold, result, open): (Fold, BufferId, BufferId), position: Value) {
+    let running = if fold.monoid == Monoid::Sum || fold.monoid.gives_position() { open } else { result };
+    let so_far = builder.load(running, Vec::new());
+    let found = if fold.monoid.gives_position() { builder.load(result, Vec::new()) } else { position };
+    let (value, found) = builder.fold_step(fold.monoid, (so_far, found), (fold.term, position));
+    builder.store(running, Vec::new(), value, Write::Once);
+    if fold.monoid.gives_position() {
+        builder.store(result, Vec::new(), found, Write::Once);
+    }
+}
+
+/// Adds a block to its total. The next block starts from what rounding lost.
+fn carry(builder: &mut Builder, total: BufferId, open: BufferId) {
+    let (before, block) = (builder.load(total, Vec::new()), builder.load(open, Vec::new()));
+    let after = builder.prim(Prim::Add, [before, block]);
+    let added = builder.prim(Prim::Sub, [after, before]);
+    let lost = builder.prim(Prim::Sub, [block, added]);
+    let (is_finite, zero) = (builder.prim(Prim::IsFinite, [lost]), builder.number(builder.func[lost].ty, 0.0));
+    let lost = builder.select(is_finite, lost, zero);
+    builder.store(total, Vec::new(), after, Write::Once);
+    builder.store(open, Vec::new(), lost, Write::Once);
+}

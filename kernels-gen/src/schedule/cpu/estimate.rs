@@ -1,0 +1,59 @@
+//! What the host works out about a kernel before it calls it.
+
+use crate::ir::{Builder, Prim, Query, Range, Stmt, Value, Write, for_each_stmt};
+use crate::schedule::analysis::cost;
+
+/// The guess at a range that only the kernel knows.
+const UNKNOWN_LENGTH: i64 = 16;
+/// Results of this many bytes in all would only push other data out of the cache.
+const STREAM_BYTES: i64 = 6 << 20;
+
+/// About how many instructions a block takes, without vectors.
+pub fn work(host: &mut Builder, block: &[Stmt]) -> Value {
+    let (loops, scalars): (Vec<_>, Vec<_>) = block.iter().partition(|stmt| stmt.has_loop());
+    let mut total = host.int(scalars.into_iter().map(|stmt| cost(std::slice::from_ref(stmt))).sum::<usize>() as i64 + 1);
+    for stmt in loops {
+        let length = match stmt.as_loop().map(|each| each.range) {
+            Some(Range::Over(extent)) => Some(host.size(extent)),
+            Some(Range::Span(..)) => Some(host.int(UNKNOWN_LENGTH)),
+            None => None,
+        };
+        for inner in stmt.blocks() {
+            let once = work(host, inner);
+            let all = length.map_or(once, |length| host.saturating_mul(length, once));
+            total = host.prim(Prim::Add, [total, all]);
+        }
+    }
+    total
+}
+
+/// The bytes of the kernel's own buffers, each from a multiple of 64.
+pub fn scratch(host: &mut Builder, block: &[Stmt]) -> Value {
+    let mut total = host.int(0);
+    for_each_stmt(block, &mut |stmt| {
+        if let Some(buffer) = stmt.allocated() {
+            let (elements, widest) = (host.product(host.func[buffer].shape.clone()), host.int(8));
+            let bytes = host.saturating_mul(elements, widest);
+            let padded = host.with(Prim::Add, bytes, 64);
+            total = host.prim(Prim::SizeAdd, [total, padded]);
+        }
+    });
+    total
+}
+
+/// Whether what the kernel hands to the caller should bypass the cache, if it hands over anything.
+pub fn streams(host: &mut Builder, block: &[Stmt]) -> Option<Value> {
+    let mut results = Vec::new();
+    for_each_stmt(block, &mut |stmt| match stmt {
+        Stmt::Store(store) if store.write == Write::Once && host.func[store.buffer].role.is_external() => results.push(store.buffer),
+        _ => {}
+    });
+    results.retain(|&buffer| !host.func.is_list(buffer) && !host.func.updates_in_place(buffer));
+    results.dedup();
+    let sizes: Vec<_> = results.into_iter().map(|buffer| {
+        let (elements, width) = (host.product(host.func[buffer].shape.clone()), host.query(Query::ElementBytes(host.func[buffer].ty)));
+        host.saturating_mul(elements, width)
+    }).collect();
+    let largest = host.combine(Prim::Max, sizes)?;
+    Some(host.with(Prim::Ge, largest, STREAM_BYTES))
+}

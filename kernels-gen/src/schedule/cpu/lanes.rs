@@ -1,0 +1,62 @@
+//! Which innermost loops run a vector at a time.
+
+use std::collections::BTreeSet;
+
+use crate::ir::{Expr, Extent, Func, Loop, Range, Stmt, Ty, Value, Write, for_each_stmt};
+use crate::schedule::analysis::{Stride, Variation, access};
+use crate::signature::AxisKind;
+
+/// Rows of at most this many elements are loaded and stored by shuffles.
+pub const LONGEST_ROW: i64 = 8;
+/// What an access that goes lane by lane costs, against the arithmetic that vectors would save.
+const SCATTERED_COST: usize = 6;
+
+pub fn choose(func: &Func, block: &[Stmt], grid: &[(Value, Extent)]) -> BTreeSet<Value> {
+    let mut lanes = BTreeSet::new();
+    for each in innermost(block) {
+        let is_grid = grid.iter().any(|&(var, _)| var == each.var);
+        lanes.extend((!is_grid && pays(func, block, each)).then_some(each.var));
+    }
+    lanes
+}
+
+pub fn innermost(block: &[Stmt]) -> Vec<&Loop> {
+    let mut loops = Vec::new();
+    for_each_stmt(block, &mut |stmt| loops.extend(stmt.as_loop().filter(|each| !each.body.iter().any(Stmt::has_loop))));
+    loops
+}
+
+/// How many accesses of `body` would go lane by lane.
+pub fn scattered(func: &Func, variation: &Variation, body: &[Stmt]) -> usize {
+    let mut count = 0;
+    for_each_stmt(body, &mut |stmt| {
+        let Some((buffer, index)) = access(stmt) else { return };
+        let is_accumulated = matches!(stmt, Stmt::Store(store) if store.write != Write::Once);
+        count += match variation.access_stride(func, buffer, index) {
+            Stride::Literal(0..=LONGEST_ROW) => 0,
+            // A broadcast input advances by one or stands still.
+            Stride::Value(_) if matches!(func[buffer].shape.last(), Some(Extent::Broadcast(_))) => 0,
+            _ => 1 + usize::from(is_accumulated),
+        };
+    });
+    count
+}
+
+fn pays(func: &Func, block: &[Stmt], each: &Loop) -> bool {
+    let variation = Variation::new(block, each.var);
+    let is_rank = matches!(each.range, Range::Over(Extent::Axis(axis)) if func.signature.axis(axis).kind == AxisKind::Rank);
+    let (mut is_possible, mut arithmetic) = (!is_rank, 0);
+    for_each_stmt(&each.body, &mut |stmt| {
+        is_possible &= match stmt {
+            Stmt::Let(value, Expr::Lookup(..) | Expr::Stretch { .. }) => !variation.varies(*value),
+            Stmt::Alloc { .. } => false,
+            _ => access(stmt).is_none_or(|(buffer, index)| !func.is_list(buffer) || !variation.varies(index[0])),
+        };
+        if let Stmt::Let(value, Expr::Prim(prim, _)) = stmt
+            && !matches!(func[*value].ty, Ty::I64 | Ty::BOOL)
+        {
+            arithmetic += prim.cost();
+        }
+    });
+    is_possible && arithmetic >= SCATTERED_COST * scattered(func, &variation, &each.body)
+}

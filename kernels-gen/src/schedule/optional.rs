@@ -1,0 +1,84 @@
+//! What only a backward or an unrequested gradient needs is stored only if that is asked for.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::ir::{BufferId, Builder, Func, Prim, Query, Role, Stmt, Value, for_each_stmt};
+
+/// The requests that need a buffer: the gradients of parameters, or `None` for a backward.
+type Requests = BTreeSet<Option<usize>>;
+
+/// Puts each store to such a buffer under its condition, and returns the conditions.
+pub fn guard(func: &mut Func) -> BTreeMap<BufferId, Value> {
+    let gradients = func.body.iter().filter_map(Stmt::allocated).filter(|&buffer| matches!(func[buffer].role, Role::Gradient(_))).count();
+    let mut requests: BTreeMap<BufferId, Option<Requests>> = BTreeMap::new();
+    for buffer in func.body.iter().filter_map(Stmt::allocated) {
+        let own = match func[buffer].role {
+            // A backward runs only if some gradient is asked for.
+            Role::Gradient(param) if gradients > 1 => Some(Requests::from([Some(param)])),
+            Role::Saved(_) => Some(Requests::from([None])),
+            Role::Local => Some(Requests::new()),
+            _ => None,
+        };
+        requests.insert(buffer, own);
+    }
+    // What a statement reads is needed whenever anything that it makes is. `None` is always.
+    for stmt in func.body.iter().rev() {
+        let mut needed = Some(Requests::new()).filter(|_| !stmt.has_check() && !matches!(stmt, Stmt::Intrinsic(_)));
+        stmt.results(|_| needed = None);
+        stmt.walk(|inner| {
+            if let Some(written) = inner.written().and_then(|buffer| requests.get(&buffer)) {
+                needed = union(needed.take(), written);
+            }
+        });
+        stmt.walk(|inner| {
+            let primitive_output = inner.written().filter(|_| matches!(inner, Stmt::Intrinsic(_)));
+            for buffer in inner.read().into_iter().chain(primitive_output) {
+                requests.entry(buffer).and_modify(|own| *own = union(own.take(), &needed));
+            }
+        });
+    }
+
+    let mut builder = Builder::new(func);
+    let mut conditions: BTreeMap<&Requests, Value> = BTreeMap::new();
+    let mut guards = BTreeMap::new();
+    for (&buffer, requests) in &requests {
+        let Some(requests) = requests.as_ref().filter(|requests| requests.len() < gradients.max(2)) else { continue };
+        let condition = conditions.get(requests).copied().or_else(|| {
+            let flags: Vec<_> = requests.iter().map(|request| builder.query(request.map_or(Query::Saving, Query::Wanted))).collect();
+            builder.combine(Prim::Or, flags)
+        });
+        conditions.extend(condition.map(|condition| (requests, condition)));
+        guards.extend(condition.map(|condition| (buffer, condition)));
+    }
+    let flags = builder.take();
+    func.body.splice(0..0, flags);
+
+    // A statement that reads such a buffer may run for the sake of another of its stores, and that
+    // request is among the buffer's, so no load is ever left without its stores.
+    func.rewrite(|builder, stmt| match stmt.written().and_then(|buffer| guards.get(&buffer)) {
+        Some(&condition) => builder.when(condition, |builder| builder.push(stmt)),
+        None => builder.push(stmt),
+    });
+    for buffer in summed_in_parts(func) {
+        guards.remove(&buffer);
+    }
+    guards
+}
+
+fn union(a: Option<Requests>, b: &Option<Requests>) -> Option<Requests> {
+    Some(a?.union(b.as_ref()?).copied().collect())
+}
+
+/// Small sums like a weight's gradient. They are always allocated, since a scheduler may finish
+/// them in a kernel of its own.
+fn summed_in_parts(func: &Func) -> Vec<BufferId> {
+    let (mut computed, mut summed) = (BTreeSet::new(), Vec::new());
+    for_each_stmt(&func.body, &mut |stmt| match stmt {
+        Stmt::Let(_, crate::ir::Expr::Literal(_)) => {}
+        Stmt::Store(store) if store.write != crate::ir::Write::Once && !store.index.iter().any(|position| computed.contains(position)) => {
+            summed.push(store.buffer);
+        }
+        other => other.results(|value| _ = computed.insert(value)),
+    });
+    summed
+}

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::ir::{Fault, Func, Ty};
+use crate::ir::{Fault, Func, Printer, Role, Stmt, Ty, for_each_stmt, retain_stmts, verify};
+use crate::schedule::{self, shapes};
+use crate::{differentiate, emit, lower, simplify};
 use crate::plan::Plan;
 use crate::signature::Signature;
 
@@ -34,4 +36,55 @@ impl Compiled {
     pub fn has_backward(&self) -> bool {
         self.backward.is_some()
     }
+}
+
+/// Runs every step after the checker. Only a lost gradient or a misplaced sort is an error here.
+pub fn compile(mut func: Func) -> syn::Result<Compiled> {
+    let has_backward = differentiate::has_backward(&func.signature);
+    simplify::before_differentiation(&mut func);
+    verified(&func, "fusion")?;
+    lower::lower(&mut func, has_backward)?;
+    simplify::before_differentiation(&mut func);
+    verified(&func, "lowering")?;
+    let faults = fault_types(&func);
+    let backward = has_backward.then(|| differentiate::differentiate(&mut func)).transpose()?;
+    retain_stmts(&mut func.body, &mut |stmt| !matches!(stmt, Stmt::Custom(_)));
+    simplify::finish(&mut func);
+    let early = simplify::bind_early(&mut func);
+    lower::excuse_empty_outputs(&mut func, early);
+    verified(&func, "the forward's simplification")?;
+
+    let mut ir_text = format!("forward:\n{}", Printer::new(&func).block(&func.body, 1));
+    let (mut differentiable_inputs, mut differentiable_outputs, mut inputs_read_by_backward) = <(BTreeSet<_>, BTreeSet<_>, BTreeSet<_>)>::default();
+    if let Some(backward) = &backward {
+        verified(backward, "differentiation")?;
+        ir_text += &format!("backward:\n{}", Printer::new(backward).block(&backward.body, 1));
+        for_each_stmt(&backward.body, &mut |stmt| match stmt.read().or(stmt.allocated()).map(|buffer| backward[buffer].role) {
+            Some(Role::Gradient(param)) => _ = differentiable_inputs.insert(param),
+            Some(Role::Seed(output)) => _ = differentiable_outputs.insert(output),
+            Some(Role::Input(param)) => _ = inputs_read_by_backward.insert(param),
+            _ => {}
+        });
+    }
+    let (sizes, bounds) = shapes::split_off(&mut func);
+    let signature = func.signature.clone();
+    let forward = schedule::forward(func);
+    let backward = backward.map(schedule::backward);
+    let plan_text = emit::words::describe(&sizes, &forward, backward.as_ref());
+    Ok(Compiled { signature, faults, differentiable_inputs, differentiable_outputs, inputs_read_by_backward, sizes, bounds, forward, backward, ir_text, plan_text })
+}
+
+/// A malformed function would become unsound code, so each step is verified in every build.
+fn verified(func: &Func, step: &str) -> syn::Result<()> {
+    verify(func).map_err(|fault| syn::Error::new(func.signature.name.span(), format!("opsmith has a bug, please report this op: after {step}, {fault}")))
+}
+
+fn fault_types(func: &Func) -> Vec<(Fault, Vec<Ty>)> {
+    let mut faults: Vec<_> = func.faults.iter().map(|fault| (fault.clone(), Vec::new())).collect();
+    for_each_stmt(&func.body, &mut |stmt| {
+        if let Stmt::Check(check) = stmt {
+            faults[check.fault.index()].1 = check.values.iter().map(|&value| func[value].ty).collect();
+        }
+    });
+    faults
 }

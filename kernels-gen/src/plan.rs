@@ -77,6 +77,13 @@ pub enum Argument {
 
 pub const STRETCH_WORDS: usize = 17;
 
+impl Plan {
+    /// Visits every step, each before those inside it.
+    pub fn walk<'a>(&'a self, mut visit: impl FnMut(&'a Step)) {
+        self.steps.iter().for_each(|step| step.walk(&mut visit));
+    }
+}
+
 impl Step {
     pub fn blocks(&self) -> &[Vec<Step>] {
         match self {

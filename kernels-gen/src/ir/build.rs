@@ -80,7 +80,7 @@ impl<'a> Builder<'a> {
         sizes.into_iter().reduce(|a, b| self.saturating_mul(a, b)).unwrap_or_else(|| self.int(1))
     }
 
-    /// The product of two host values that are not negative, at most `2^60`.
+    /// The product of two host values that are not negative, at most `2^56`.
     pub fn saturating_mul(&mut self, a: Value, b: Value) -> Value {
         self.prim(Prim::CappedMul, [a, b])
     }

@@ -362,9 +362,13 @@ impl Func {
             .any(|(at, tensor)| at == param && matches!(tensor.passing, Passing::List(_)))
     }
 
-    /// Whether a buffer is the new value of a `&mut` parameter, and so may have its memory.
-    pub fn updates_in_place(&self, buffer: BufferId) -> bool {
-        matches!(self[buffer].role, Role::Output(output) if self.signature.outputs[output].updates.is_some())
+    /// Whether stores to a buffer may bypass the cache: the op never reads its memory.
+    pub fn may_stream(&self, buffer: BufferId) -> bool {
+        match self[buffer].role {
+            Role::Output(output) => self.signature.outputs[output].updates.is_none(),
+            Role::Gradient(_) => !self.is_list(buffer),
+            _ => false,
+        }
     }
 
     /// Whether the extent's size differs between the items of a list.

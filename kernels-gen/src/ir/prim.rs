@@ -176,7 +176,7 @@ prims! {
     SizeSub "size_sub" 2,
     SizeMul "size_mul" 2,
     SizeDiv "size_div" 2,
-    /// For estimates, on the host: the product, but at most `2^60`.
+    /// For estimates, on the host: the product, but at most `2^56`.
     CappedMul "capped_mul" 2,
     Sqrt "sqrt" 1,
     Rsqrt "rsqrt" 1,

@@ -11,15 +11,31 @@ mod outline;
 mod peel;
 mod ragged;
 mod reuse;
+pub mod shapes;
 pub mod split;
 pub mod unit;
 
-use crate::ir::{Builder, Func, Query};
+use crate::ir::{Builder, Func, Query, Role, Stmt};
 use crate::plan::{Plan, Step};
-use crate::simplify;
+use crate::{lower, simplify};
+
+/// `func` is what [`shapes::split_off`] left.
+pub fn forward(mut func: Func) -> Plan {
+    let (body, mut steps) = (func.body.clone(), Vec::new());
+    let condition = on_host(&mut func, &mut steps, |host| lower::skips_empty_outputs(host, &body));
+    let is_output = |stmt: &&Stmt| stmt.allocated().is_some_and(|buffer| matches!(func[buffer].role, Role::Output(_)));
+    let outputs = body.iter().filter(is_output).cloned().map(Step::Host).collect();
+    let Plan { func, steps: work } = schedule(func, "forward");
+    steps.push(Step::If { condition, arms: [outputs, work] });
+    Plan { func, steps }
+}
+
+pub fn backward(func: Func) -> Plan {
+    schedule(func, "backward")
+}
 
 /// Kernels are named after `direction`.
-pub fn schedule(mut func: Func, direction: &str) -> Plan {
+fn schedule(mut func: Func, direction: &str) -> Plan {
     ragged::flatten_local_lists(&mut func);
     let guards = optional::guard(&mut func);
     simplify::sink(&mut func.body, &[]);

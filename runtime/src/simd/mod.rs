@@ -33,6 +33,7 @@ mod memory;
 mod one;
 mod random;
 mod register;
+mod support;
 #[cfg(test)]
 mod tests;
 mod vector;
@@ -45,6 +46,7 @@ pub use level::SimdLevel;
 pub use memory::{prefetch, stream_fence};
 pub use one::One;
 pub use register::Simd;
+pub use support::*;
 pub use vector::V;
 
 pub use crate::{__lanes as lanes, __lanes_once as lanes_once};

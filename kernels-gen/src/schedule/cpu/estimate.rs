@@ -45,10 +45,9 @@ pub fn scratch(host: &mut Builder, block: &[Stmt]) -> Value {
 pub fn streams(host: &mut Builder, block: &[Stmt]) -> Option<Value> {
     let mut results = Vec::new();
     for_each_stmt(block, &mut |stmt| match stmt {
-        Stmt::Store(store) if store.write == Write::Once && host.func[store.buffer].role.is_external() => results.push(store.buffer),
+        Stmt::Store(store) if store.write == Write::Once && host.func.may_stream(store.buffer) => results.push(store.buffer),
         _ => {}
     });
-    results.retain(|&buffer| !host.func.is_list(buffer) && !host.func.updates_in_place(buffer));
     results.dedup();
     let sizes: Vec<_> = results.into_iter().map(|buffer| {
         let (elements, width) = (host.product(host.func[buffer].shape.clone()), host.query(Query::ElementBytes(host.func[buffer].ty)));

@@ -9,6 +9,8 @@ mod lanes;
 
 use std::collections::BTreeSet;
 
+pub use lanes::LONGEST_ROW;
+
 use super::analysis::owners;
 use super::{on_host, split, unit};
 use crate::ir::{Block, Builder, Extent, Func, Loop, Prim, Range, Stmt, Ty, Value};
@@ -48,6 +50,18 @@ pub struct Kernel {
     pub body: Block,
     /// What the choices were, in words.
     pub notes: Vec<&'static str>,
+}
+
+impl Launch {
+    pub fn describe(&self) -> String {
+        let threads = if self.kernel.grid.is_empty() { "one thread" } else { "threaded" };
+        let lanes = match self.lanes.len() {
+            0 => "scalar".to_owned(),
+            1 => "1 vector loop".to_owned(),
+            count => format!("{count} vector loops"),
+        };
+        [threads, &lanes].into_iter().chain(self.kernel.notes.iter().copied()).collect::<Vec<_>>().join(", ")
+    }
 }
 
 pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use crate::ir::{Fault, Func, Printer, Role, Stmt, Ty, for_each_stmt, retain_stmts, verify};
-use crate::schedule::{self, shapes};
-use crate::{differentiate, emit, lower, simplify};
 use crate::plan::Plan;
+use crate::schedule::{self, shapes};
 use crate::signature::Signature;
+use crate::{differentiate, emit, lower, simplify};
 
 /// An op, ready to print.
 #[derive(Clone)]
@@ -55,11 +55,16 @@ pub fn compile(mut func: Func) -> syn::Result<Compiled> {
     verified(&func, "the forward's simplification")?;
 
     let mut ir_text = format!("forward:\n{}", Printer::new(&func).block(&func.body, 1));
-    let (mut differentiable_inputs, mut differentiable_outputs, mut inputs_read_by_backward) = <(BTreeSet<_>, BTreeSet<_>, BTreeSet<_>)>::default();
+    let (mut differentiable_inputs, mut differentiable_outputs, mut inputs_read_by_backward) =
+        <(BTreeSet<_>, BTreeSet<_>, BTreeSet<_>)>::default();
     if let Some(backward) = &backward {
         verified(backward, "differentiation")?;
         ir_text += &format!("backward:\n{}", Printer::new(backward).block(&backward.body, 1));
-        for_each_stmt(&backward.body, &mut |stmt| match stmt.read().or(stmt.allocated()).map(|buffer| backward[buffer].role) {
+        for_each_stmt(&backward.body, &mut |stmt| match stmt
+            .read()
+            .or(stmt.allocated())
+            .map(|buffer| backward[buffer].role)
+        {
             Some(Role::Gradient(param)) => _ = differentiable_inputs.insert(param),
             Some(Role::Seed(output)) => _ = differentiable_outputs.insert(output),
             Some(Role::Input(param)) => _ = inputs_read_by_backward.insert(param),
@@ -71,19 +76,37 @@ pub fn compile(mut func: Func) -> syn::Result<Compiled> {
     let forward = schedule::forward(func);
     let backward = backward.map(schedule::backward);
     let plan_text = emit::words::describe(&sizes, &forward, backward.as_ref());
-    Ok(Compiled { signature, faults, differentiable_inputs, differentiable_outputs, inputs_read_by_backward, sizes, bounds, forward, backward, ir_text, plan_text })
+    Ok(Compiled {
+        signature,
+        faults,
+        differentiable_inputs,
+        differentiable_outputs,
+        inputs_read_by_backward,
+        sizes,
+        bounds,
+        forward,
+        backward,
+        ir_text,
+        plan_text,
+    })
 }
 
 /// A malformed function would become unsound code, so each step is verified in every build.
 fn verified(func: &Func, step: &str) -> syn::Result<()> {
-    verify(func).map_err(|fault| syn::Error::new(func.signature.name.span(), format!("opsmith has a bug, please report this op: after {step}, {fault}")))
+    verify(func).map_err(|fault| {
+        syn::Error::new(
+            func.signature.name.span(),
+            format!("opsmith has a bug, please report this op: after {step}, {fault}"),
+        )
+    })
 }
 
 fn fault_types(func: &Func) -> Vec<(Fault, Vec<Ty>)> {
     let mut faults: Vec<_> = func.faults.iter().map(|fault| (fault.clone(), Vec::new())).collect();
     for_each_stmt(&func.body, &mut |stmt| {
         if let Stmt::Check(check) = stmt {
-            faults[check.fault.index()].1 = check.values.iter().map(|&value| func[value].ty).collect();
+            faults[check.fault.index()].1 =
+                check.values.iter().map(|&value| func[value].ty).collect();
         }
     });
     faults

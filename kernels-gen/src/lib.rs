@@ -6,11 +6,14 @@
 
 pub mod check;
 mod compile;
+mod differentiate;
 pub mod emit;
 pub mod ir;
+mod lower;
 pub mod parse;
 pub mod plan;
 pub mod schedule;
 pub mod signature;
+mod simplify;
 
-pub use compile::Compiled;
+pub use compile::{Compiled, compile};

@@ -11,7 +11,8 @@ use activity::Activity;
 use save::Saves;
 
 use crate::ir::{
-    BufferId, Builder, Expr, Fault, Fold, Func, Monoid, Prim, Role, Stmt, Ty, Value, for_each_stmt, retain_stmts,
+    BufferId, Builder, Expr, Fault, Fold, Func, Monoid, Prim, Role, Stmt, Ty, Value, for_each_stmt,
+    retain_stmts,
 };
 use crate::signature::Signature;
 use crate::simplify;
@@ -20,7 +21,9 @@ use crate::simplify;
 pub fn has_backward(signature: &Signature) -> bool {
     signature.outputs.iter().all(|output| output.updates.is_none())
         && signature.outputs.iter().any(|output| signature.may_be_float(output.ty))
-        && signature.tensors().any(|(_, tensor)| !tensor.no_grad && signature.may_be_float(tensor.ty))
+        && signature
+            .tensors()
+            .any(|(_, tensor)| !tensor.no_grad && signature.may_be_float(tensor.ty))
 }
 
 /// Derives and simplifies the backward, and makes `forward` save what that reads.
@@ -52,14 +55,19 @@ fn add_helper_folds(func: &mut Func) {
                 Monoid::Min => vec![(Monoid::ArgMin, term, Ty::I64, "winner")],
                 Monoid::Prod => {
                     let (is_zero, one) = (builder.with(Prim::Eq, term, 0), builder.number(ty, 1.0));
-                    let (factor, count) = (builder.select(is_zero, one, term), builder.cast(is_zero, ty));
+                    let (factor, count) =
+                        (builder.select(is_zero, one, term), builder.cast(is_zero, ty));
                     vec![(Monoid::Prod, factor, ty, "product"), (Monoid::Sum, count, ty, "zeros")]
                 }
                 _ => Vec::new(),
             });
             each.body.extend(extra);
             for (monoid, term, ty, name) in helpers {
-                each.folds.push(Fold { result: builder.func.new_value(ty, Some(name)), monoid, term });
+                each.folds.push(Fold {
+                    result: builder.func.new_value(ty, Some(name)),
+                    monoid,
+                    term,
+                });
             }
         }
         builder.push(stmt);
@@ -68,11 +76,18 @@ fn add_helper_folds(func: &mut Func) {
 
 fn report_lost_gradients(backward: &Func) -> syn::Result<()> {
     let signature = &backward.signature;
-    let reached: BTreeSet<_> = backward.body.iter().filter_map(Stmt::allocated).filter_map(|buffer| match backward[buffer].role {
-        Role::Gradient(param) => Some(param),
-        _ => None,
-    }).collect();
-    let mut lost = signature.tensors().filter(|(at, tensor)| !tensor.no_grad && signature.may_be_float(tensor.ty) && !reached.contains(at));
+    let reached: BTreeSet<_> = backward
+        .body
+        .iter()
+        .filter_map(Stmt::allocated)
+        .filter_map(|buffer| match backward[buffer].role {
+            Role::Gradient(param) => Some(param),
+            _ => None,
+        })
+        .collect();
+    let mut lost = signature.tensors().filter(|(at, tensor)| {
+        !tensor.no_grad && signature.may_be_float(tensor.ty) && !reached.contains(at)
+    });
     let Some((at, _)) = lost.next() else { return Ok(()) };
     let name = &signature.params[at].name;
     let message = format!(
@@ -88,20 +103,29 @@ fn drop_repeated_checks(backward: &mut Func, forward: &Func) {
     let mut custom = HashSet::new();
     for_each_stmt(&forward.body, &mut |stmt| {
         if let Stmt::Custom(rule) = stmt {
-            for_each_stmt(&rule.backward, &mut |stmt| custom.extend(if let Stmt::Check(check) = stmt { Some(check.fault) } else { None }));
+            for_each_stmt(&rule.backward, &mut |stmt| {
+                custom.extend(if let Stmt::Check(check) = stmt { Some(check.fault) } else { None })
+            });
         }
     });
     let (mut inexact, mut inexact_buffers) = (HashSet::<Value>::new(), HashSet::<BufferId>::new());
     spread_inexact(backward, &backward.body, &mut inexact, &mut inexact_buffers);
     retain_stmts(&mut backward.body, &mut |stmt| match stmt {
         Stmt::Check(check) => {
-            custom.contains(&check.fault) || matches!(forward.faults[check.fault.index()], Fault::Index(_)) && inexact.contains(&check.holds)
+            custom.contains(&check.fault)
+                || matches!(forward.faults[check.fault.index()], Fault::Index(_))
+                    && inexact.contains(&check.holds)
         }
         _ => true,
     });
 }
 
-fn spread_inexact(func: &Func, block: &[Stmt], values: &mut HashSet<Value>, buffers: &mut HashSet<BufferId>) {
+fn spread_inexact(
+    func: &Func,
+    block: &[Stmt],
+    values: &mut HashSet<Value>,
+    buffers: &mut HashSet<BufferId>,
+) {
     for stmt in block {
         let mut is_inexact = false;
         stmt.head_operands(|value| is_inexact |= values.contains(&value));

@@ -7,8 +7,9 @@ use super::activity::Activity;
 use super::rules::{passes_gradient, pull, pull_product};
 use super::save::Saves;
 use crate::ir::{
-    Block, Branch, Buffer, BufferId, Builder, Custom, Expr, Extent, Fold, Func, Intrinsic, IntrinsicKind, Loop,
-    Monoid, Prim, Renaming, Role, Stmt, Value, Write, for_each_stmt, for_each_stmt_mut, rewrite_stmts,
+    Block, Branch, Buffer, BufferId, Builder, Custom, Expr, Extent, Fold, Func, Intrinsic,
+    IntrinsicKind, Loop, Monoid, Prim, Renaming, Role, Stmt, Value, Write, for_each_stmt,
+    for_each_stmt_mut, rewrite_stmts,
 };
 
 /// The gradient so far of each forward value.
@@ -28,17 +29,31 @@ pub fn derive(func: &mut Func, activity: &Activity, saves: &Saves) {
             func[buffer].role = Role::Saved(0);
         }
     }
-    let inputs: Vec<_> = func.buffer_ids().filter(|&buffer| matches!(func[buffer].role, Role::Input(_))).collect();
-    let mut sweep = Sweep { activity, saves, stretched, replayed: Renaming::default(), gradients: HashMap::new() };
+    let inputs: Vec<_> =
+        func.buffer_ids().filter(|&buffer| matches!(func[buffer].role, Role::Input(_))).collect();
+    let mut sweep = Sweep {
+        activity,
+        saves,
+        stretched,
+        replayed: Renaming::default(),
+        gradients: HashMap::new(),
+    };
     let mut builder = Builder::new(func);
     let (body, _) = builder.nested(|builder| sweep.block(builder, &forward, Gradients::new()));
 
-    let sums: Vec<_> = inputs.iter().filter_map(|input| Some((*input, *sweep.gradients.get(input)?))).collect();
+    let sums: Vec<_> =
+        inputs.iter().filter_map(|input| Some((*input, *sweep.gradients.get(input)?))).collect();
     sums.iter().for_each(|&(_, sum)| builder.alloc(sum, true));
     builder.block.extend(body);
     for (input, sum) in sums {
-        let (Role::Input(param), true) = (builder.func[input].role, activity.buffers.contains(&input)) else { continue };
-        let gradient = builder.func.new_buffer(Buffer { role: Role::Gradient(param), ..builder.func[sum].clone() });
+        let (Role::Input(param), true) =
+            (builder.func[input].role, activity.buffers.contains(&input))
+        else {
+            continue;
+        };
+        let gradient = builder
+            .func
+            .new_buffer(Buffer { role: Role::Gradient(param), ..builder.func[sum].clone() });
         builder.alloc(gradient, false);
         builder.copy(sum, gradient, Write::Once);
     }
@@ -58,11 +73,20 @@ struct Sweep<'a> {
 
 impl Sweep<'_> {
     /// Takes a block back from the gradients of what it yields, and gives those of outer values.
-    fn block(&mut self, builder: &mut Builder, block: &[Stmt], mut gradients: Gradients) -> Gradients {
+    fn block(
+        &mut self,
+        builder: &mut Builder,
+        block: &[Stmt],
+        mut gradients: Gradients,
+    ) -> Gradients {
         self.replay(builder, block);
-        let (reversed, ()) = builder.nested(|builder| block.iter().rev().for_each(|stmt| self.stmt(builder, stmt, &mut gradients)));
+        let (reversed, ()) = builder.nested(|builder| {
+            block.iter().rev().for_each(|stmt| self.stmt(builder, stmt, &mut gradients))
+        });
         for buffer in block.iter().filter_map(Stmt::allocated) {
-            if let Some(sum) = self.gradients.remove(&buffer).filter(|&sum| builder.func[sum].role == Role::Local) {
+            if let Some(sum) =
+                self.gradients.remove(&buffer).filter(|&sum| builder.func[sum].role == Role::Local)
+            {
                 builder.alloc(sum, true);
             }
         }
@@ -73,10 +97,14 @@ impl Sweep<'_> {
     /// Computes the block's values again, or loads them, and changes nothing outside it.
     fn replay(&mut self, builder: &mut Builder, block: &[Stmt]) {
         let mut own = HashSet::new();
-        for_each_stmt(block, &mut |stmt| own.extend(stmt.allocated().filter(|&buffer| builder.func[buffer].role == Role::Local)));
+        for_each_stmt(block, &mut |stmt| {
+            own.extend(stmt.allocated().filter(|&buffer| builder.func[buffer].role == Role::Local))
+        });
         let mut rewrite = |builder: &mut Builder, mut stmt: Stmt| {
             let mut saved = Vec::new();
-            stmt.results(|value| saved.extend(self.saves.0.get(&value).map(|place| (value, place))));
+            stmt.results(|value| {
+                saved.extend(self.saves.0.get(&value).map(|place| (value, place)))
+            });
             let is_kept = match &mut stmt {
                 Stmt::For(each) => {
                     each.folds.retain(|fold| !self.saves.0.contains_key(&fold.result));
@@ -84,21 +112,26 @@ impl Sweep<'_> {
                 }
                 Stmt::Let(..) => saved.is_empty(),
                 Stmt::Bind { .. } | Stmt::Custom(_) => false,
-                other => other.written().or(other.allocated()).is_none_or(|buffer| own.contains(&buffer)),
+                other => {
+                    other.written().or(other.allocated()).is_none_or(|buffer| own.contains(&buffer))
+                }
             };
             builder.block.extend(is_kept.then_some(stmt));
             for (value, (buffer, index)) in saved {
                 builder.push(Stmt::Let(value, Expr::Load(*buffer, index.clone())));
             }
         };
-        let (copy, ()) = builder.nested(|builder| rewrite_stmts(builder, block.to_vec(), &mut rewrite));
+        let (copy, ()) =
+            builder.nested(|builder| rewrite_stmts(builder, block.to_vec(), &mut rewrite));
         let copy = self.replayed.block(builder.func, &copy);
         builder.block.extend(copy);
     }
 
     fn add(&self, builder: &mut Builder, gradients: &mut Gradients, value: Value, term: Value) {
         if self.activity.has(value) {
-            let total = gradients.get(&value).map_or(term, |&so_far| builder.prim(Prim::Add, [so_far, term]));
+            let total = gradients
+                .get(&value)
+                .map_or(term, |&so_far| builder.prim(Prim::Add, [so_far, term]));
             gradients.insert(value, total);
         }
     }
@@ -106,16 +139,27 @@ impl Sweep<'_> {
     /// Where additions to the gradient of `buffer` go.
     fn sum_of(&mut self, func: &mut Func, buffer: BufferId) -> BufferId {
         *self.gradients.entry(buffer).or_insert_with(|| {
-            let whole = |&extent: &Extent| if let Extent::Broadcast(group) = extent { Extent::Axis(group) } else { extent };
+            let whole = |&extent: &Extent| {
+                if let Extent::Broadcast(group) = extent { Extent::Axis(group) } else { extent }
+            };
             let Buffer { name, ty, shape, .. } = &func[buffer];
-            func.new_buffer(Buffer { name: format!("d_{name}"), ty: *ty, shape: shape.iter().map(whole).collect(), role: Role::Local })
+            func.new_buffer(Buffer {
+                name: format!("d_{name}"),
+                ty: *ty,
+                shape: shape.iter().map(whole).collect(),
+                role: Role::Local,
+            })
         })
     }
 
     /// The finished gradient of `buffer`, unless none reached it.
     fn gradient_of(&mut self, func: &mut Func, buffer: BufferId) -> Option<BufferId> {
         if let (Role::Output(position), None) = (func[buffer].role, self.gradients.get(&buffer)) {
-            let seed = Buffer { name: format!("d_{}", func[buffer].name), role: Role::Seed(position), ..func[buffer].clone() };
+            let seed = Buffer {
+                name: format!("d_{}", func[buffer].name),
+                role: Role::Seed(position),
+                ..func[buffer].clone()
+            };
             self.gradients.insert(buffer, func.new_buffer(seed));
         }
         self.gradients.get(&buffer).copied()
@@ -130,7 +174,10 @@ impl Sweep<'_> {
             }
             Stmt::Store(store) if self.activity.has(store.value) => {
                 if let Some(source) = self.gradient_of(builder.func, store.buffer) {
-                    let gradient = builder.load(source, store.index.iter().map(|&position| self.replayed.get(position)).collect());
+                    let gradient = builder.load(
+                        source,
+                        store.index.iter().map(|&position| self.replayed.get(position)).collect(),
+                    );
                     self.add(builder, gradients, store.value, gradient);
                 }
             }
@@ -142,22 +189,39 @@ impl Sweep<'_> {
         }
     }
 
-    fn expr(&mut self, builder: &mut Builder, value: Value, expr: &Expr, gradient: Value, gradients: &mut Gradients) {
+    fn expr(
+        &mut self,
+        builder: &mut Builder,
+        value: Value,
+        expr: &Expr,
+        gradient: Value,
+        gradients: &mut Gradients,
+    ) {
         if let (Some(name), None) = (&builder.func[value].name, &builder.func[gradient].name) {
             builder.func.values[gradient.index()].name = Some(format!("d_{name}"));
         }
         match expr {
             Expr::Prim(prim, operands) => {
-                let replayed: Vec<_> = operands.iter().map(|&operand| self.replayed.get(operand)).collect();
+                let replayed: Vec<_> =
+                    operands.iter().map(|&operand| self.replayed.get(operand)).collect();
                 for (position, &operand) in operands.iter().enumerate() {
                     if self.activity.has(operand) && passes_gradient(*prim, position) {
-                        let term = pull(builder, *prim, &replayed, position, self.replayed.get(value), gradient);
+                        let term = pull(
+                            builder,
+                            *prim,
+                            &replayed,
+                            position,
+                            self.replayed.get(value),
+                            gradient,
+                        );
                         self.add(builder, gradients, operand, term);
                     }
                 }
             }
             Expr::Load(buffer, index) => {
-                let whole = |position: &Value| self.replayed.get(*self.stretched.get(position).unwrap_or(position));
+                let whole = |position: &Value| {
+                    self.replayed.get(*self.stretched.get(position).unwrap_or(position))
+                };
                 let index = index.iter().map(whole).collect();
                 let sum = self.sum_of(builder.func, *buffer);
                 builder.store(sum, index, gradient, Write::Add);
@@ -175,12 +239,19 @@ impl Sweep<'_> {
     }
 
     fn each(&mut self, builder: &mut Builder, each: &Loop, gradients: &mut Gradients) {
-        let seeds: Vec<_> = each.folds.iter().filter_map(|fold| Some((*fold, gradients.remove(&fold.result)?))).collect();
-        let helpers: Vec<_> = each.folds.iter().skip(1).map(|fold| self.replayed.get(fold.result)).collect();
+        let seeds: Vec<_> = each
+            .folds
+            .iter()
+            .filter_map(|fold| Some((*fold, gradients.remove(&fold.result)?)))
+            .collect();
+        let helpers: Vec<_> =
+            each.folds.iter().skip(1).map(|fold| self.replayed.get(fold.result)).collect();
         if let [(Fold { monoid: Monoid::Max | Monoid::Min, term, .. }, gradient)] = seeds[..] {
             // Only the winner's iteration has a gradient.
             self.replayed.values.insert(each.var, helpers[0]);
-            for (value, term) in self.block(builder, &each.body, Gradients::from([(term, gradient)])) {
+            for (value, term) in
+                self.block(builder, &each.body, Gradients::from([(term, gradient)]))
+            {
                 self.add(builder, gradients, value, term);
             }
             return;
@@ -192,13 +263,23 @@ impl Sweep<'_> {
             for &(fold, mut gradient) in &seeds {
                 if fold.monoid == Monoid::Prod {
                     self.replay(builder, &each.body);
-                    gradient = pull_product(builder, self.replayed.get(fold.term), helpers[0], helpers[1], gradient);
+                    gradient = pull_product(
+                        builder,
+                        self.replayed.get(fold.term),
+                        helpers[0],
+                        helpers[1],
+                        gradient,
+                    );
                 }
                 self.add(builder, &mut inner, fold.term, gradient);
             }
             self.block(builder, &each.body, inner)
         });
-        let sum = |(&value, &term): (&Value, &Value)| Fold { result: builder.func.new_value(builder.func[value].ty, None), monoid: Monoid::Sum, term };
+        let sum = |(&value, &term): (&Value, &Value)| Fold {
+            result: builder.func.new_value(builder.func[value].ty, None),
+            monoid: Monoid::Sum,
+            term,
+        };
         let folds: Vec<_> = outer.iter().map(sum).collect();
         builder.push(Stmt::For(Loop { var, range, body, folds: folds.clone() }));
         for (&value, fold) in outer.keys().zip(folds) {
@@ -207,17 +288,27 @@ impl Sweep<'_> {
     }
 
     fn branch(&mut self, builder: &mut Builder, branch: &Branch, gradients: &mut Gradients) {
-        let seeds: Vec<_> = branch.merges.iter().filter_map(|merge| Some((merge.from, gradients.remove(&merge.result)?))).collect();
+        let seeds: Vec<_> = branch
+            .merges
+            .iter()
+            .filter_map(|merge| Some((merge.from, gradients.remove(&merge.result)?)))
+            .collect();
         let mut reversed = Branch::one_sided(self.replayed.get(branch.condition), 0, Block::new());
         let mut outer = Vec::new();
         for (side, arm) in branch.arms.iter().enumerate() {
             let (body, terms) = builder.nested(|builder| {
                 let mut inner = Gradients::new();
-                seeds.iter().for_each(|&(from, gradient)| self.add(builder, &mut inner, from[side], gradient));
+                seeds.iter().for_each(|&(from, gradient)| {
+                    self.add(builder, &mut inner, from[side], gradient)
+                });
                 self.block(builder, arm, inner)
             });
             reversed.arms[side].extend(body);
-            outer.extend(terms.into_iter().map(|(value, term)| (value, reversed.merge_with_zero(builder.func, side, term))));
+            outer.extend(
+                terms.into_iter().map(|(value, term)| {
+                    (value, reversed.merge_with_zero(builder.func, side, term))
+                }),
+            );
         }
         builder.push(Stmt::If(reversed));
         outer.into_iter().for_each(|(value, term)| self.add(builder, gradients, value, term));
@@ -230,7 +321,11 @@ impl Sweep<'_> {
         let sum = self.sum_of(builder.func, intrinsic.input);
         let output = builder.func.new_buffer(builder.func[sum].clone());
         builder.alloc(output, false);
-        builder.push(Stmt::Intrinsic(Intrinsic { kind: IntrinsicKind::PrefixSum { along, reverse: !reverse }, input, output }));
+        builder.push(Stmt::Intrinsic(Intrinsic {
+            kind: IntrinsicKind::PrefixSum { along, reverse: !reverse },
+            input,
+            output,
+        }));
         builder.copy(output, sum, Write::Add);
     }
 

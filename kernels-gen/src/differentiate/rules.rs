@@ -38,7 +38,14 @@ pub fn passes_gradient(prim: Prim, position: usize) -> bool {
 ///
 /// A derivative that can be infinite or NaN at a finite point is applied with `MulOrZero` or
 /// `DivOrZero`, so that a zero gradient stays zero.
-pub fn pull(builder: &mut Builder, prim: Prim, operands: &[Value], position: usize, y: Value, g: Value) -> Value {
+pub fn pull(
+    builder: &mut Builder,
+    prim: Prim,
+    operands: &[Value],
+    position: usize,
+    y: Value,
+    g: Value,
+) -> Value {
     use Prim::*;
     let f = Formula { ty: builder.func[y].ty, builder };
     let (a, b) = (operands[0], operands[operands.len().min(2) - 1]);
@@ -98,7 +105,13 @@ pub fn pull(builder: &mut Builder, prim: Prim, operands: &[Value], position: usi
 
 /// The gradient of one factor of a product. `rest` is the product of the factors that are not
 /// zero, and `zeros` counts the others.
-pub fn pull_product(builder: &mut Builder, factor: Value, rest: Value, zeros: Value, g: Value) -> Value {
+pub fn pull_product(
+    builder: &mut Builder,
+    factor: Value,
+    rest: Value,
+    zeros: Value,
+    g: Value,
+) -> Value {
     let f = Formula { ty: builder.func[factor].ty, builder };
     let others = formula!(f, (Select (Eq factor 0) (Select (Eq zeros 1.0) rest 0) (Select (Eq zeros 0) (Div rest factor) 0)));
     formula!(f, (MulOrZero g others))

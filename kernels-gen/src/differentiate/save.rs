@@ -5,7 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use crate::ir::{Buffer, BufferId, Expr, Extent, Func, Needs, Range, Role, Stmt, Value, Write, for_each_stmt, routes};
+use crate::ir::{
+    Buffer, BufferId, Expr, Extent, Func, Needs, Range, Role, Stmt, Value, Write, for_each_stmt,
+    routes,
+};
 
 /// The values that the backward loads, each with its buffer and its index there.
 pub struct Saves(pub BTreeMap<Value, (BufferId, Vec<Value>)>);
@@ -21,14 +24,20 @@ impl Saves {
         recomputed.slice(&func.body);
 
         let mut chosen = Vec::new();
-        for route in routes(&func.body, |stmt| matches!(stmt, Stmt::For(_) | Stmt::Let(_, Expr::Keep { save: true, .. }))) {
-            let extents = route.loops().map(|each| if let Range::Over(extent) = each.range { Some(extent) } else { None });
+        for route in routes(&func.body, |stmt| {
+            matches!(stmt, Stmt::For(_) | Stmt::Let(_, Expr::Keep { save: true, .. }))
+        }) {
+            let extents = route
+                .loops()
+                .map(|each| if let Range::Over(extent) = each.range { Some(extent) } else { None });
             let Some(shape) = extents.collect::<Option<Vec<_>>>() else { continue };
-            let is_worth_it = route.loops().all(|each| each.folds.is_empty()) && fits_a_tensor(func, &shape);
+            let is_worth_it =
+                route.loops().all(|each| each.folds.is_empty()) && fits_a_tensor(func, &shape);
             let is_asked_for = matches!(route.end(), Stmt::Let(..));
             let index: Vec<_> = route.loops().map(|each| each.var).collect();
             route.end().results(|value| {
-                let is_wanted = is_asked_for || is_worth_it && !recomputed.values.contains(&value) && !is_short(route.end());
+                let is_wanted = is_asked_for
+                    || is_worth_it && !recomputed.values.contains(&value) && !is_short(route.end());
                 if is_wanted && !route.enclosing().any(|stmt| matches!(stmt, Stmt::Custom(_))) {
                     chosen.push((value, shape.clone(), index.clone()));
                 }
@@ -36,7 +45,18 @@ impl Saves {
         }
         let saves = chosen.into_iter().map(|(value, shape, index)| {
             let name = format!("saved_{}", func[value].name.as_deref().unwrap_or("reduction"));
-            (value, (func.new_buffer(Buffer { name, ty: func[value].ty, shape, role: Role::Saved(0) }), index))
+            (
+                value,
+                (
+                    func.new_buffer(Buffer {
+                        name,
+                        ty: func[value].ty,
+                        shape,
+                        role: Role::Saved(0),
+                    }),
+                    index,
+                ),
+            )
         });
         Self(saves.collect())
     }
@@ -44,7 +64,11 @@ impl Saves {
     /// Makes the forward keep what `backward` reads, and numbers those buffers in both.
     pub fn keep_what_is_read(&self, forward: &mut Func, backward: &mut Func) {
         let mut read = BTreeSet::new();
-        for_each_stmt(&backward.body, &mut |stmt| read.extend(stmt.read().filter(|&buffer| matches!(backward[buffer].role, Role::Saved(_)))));
+        for_each_stmt(&backward.body, &mut |stmt| {
+            read.extend(
+                stmt.read().filter(|&buffer| matches!(backward[buffer].role, Role::Saved(_))),
+            )
+        });
         for buffer in forward.buffer_ids() {
             if let Some(number) = read.iter().position(|&other| other == buffer) {
                 forward[buffer].role = Role::Saved(number);
@@ -75,7 +99,6 @@ impl Saves {
     }
 }
 
-
 /// Whether some input or output has all of these axes.
 fn fits_a_tensor(func: &Func, shape: &[Extent]) -> bool {
     func.buffers.iter().filter(|buffer| buffer.role.is_external()).any(|buffer| {
@@ -88,5 +111,8 @@ fn fits_a_tensor(func: &Func, shape: &[Extent]) -> bool {
 
 /// A fold over a few literal positions costs less than a load.
 fn is_short(stmt: &Stmt) -> bool {
-    stmt.as_loop().is_some_and(|each| matches!(each.range, Range::Over(Extent::Literal(..=8))) && !each.body.iter().any(Stmt::has_loop))
+    stmt.as_loop().is_some_and(|each| {
+        matches!(each.range, Range::Over(Extent::Literal(..=8)))
+            && !each.body.iter().any(Stmt::has_loop)
+    })
 }

@@ -2,3 +2,7 @@
 
 pub mod api;
 pub mod cuda;
+mod rust;
+pub(crate) mod words;
+
+pub use rust::implementation;

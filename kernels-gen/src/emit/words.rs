@@ -18,7 +18,13 @@ pub fn describe(sizes: &Func, forward: &Plan, backward: Option<&Plan>) -> String
                 definitions.insert(*value, expr);
             }
         });
-        Describer { func: &plan.func, printer: Printer::new(&plan.func), definitions, text: &mut text }.steps(&plan.steps, 1);
+        Describer {
+            func: &plan.func,
+            printer: Printer::new(&plan.func),
+            definitions,
+            text: &mut text,
+        }
+        .steps(&plan.steps, 1);
     }
     text
 }
@@ -31,7 +37,10 @@ fn check(func: &Func, stmt: &Stmt) -> Option<String> {
     };
     Some(match &func.faults[check.fault.index()] {
         Fault::Index(at) => format!("checks an index into {}", place(at)),
-        Fault::Empty { place: at, .. } => format!("checks that {} is not empty", at.as_ref().map_or("a range".to_owned(), |at| format!("an axis of {}", place(at)))),
+        Fault::Empty { place: at, .. } => format!(
+            "checks that {} is not empty",
+            at.as_ref().map_or("a range".to_owned(), |at| format!("an axis of {}", place(at)))
+        ),
         Fault::Require { parts } => format!("checks \"{}\"", parts.join("..")),
         Fault::DivisionByZero => "checks a divisor".to_owned(),
         Fault::Size { formula } => format!("checks the size {formula}"),
@@ -60,16 +69,28 @@ impl Describer<'_> {
                     self.steps(body, depth + 1);
                 }
                 Step::Adopt { from, to, copy } => {
-                    let line = format!("{} takes over the memory of {} if it can, or else:", self.printer.buffer(*to), self.printer.buffer(*from));
+                    let line = format!(
+                        "{} takes over the memory of {} if it can, or else:",
+                        self.printer.buffer(*to),
+                        self.printer.buffer(*from)
+                    );
                     self.line(depth, &line);
                     self.steps(copy, depth + 1);
                 }
                 Step::Cpu(launch) => {
                     self.kernel(&launch.name, &launch.describe(), &launch.arguments, depth);
                     let kernel = launch.kernel.prologue.iter().chain(&launch.kernel.body);
-                    kernel.for_each(|stmt| stmt.walk(|stmt| check(self.func, stmt).iter().for_each(|check| self.line(depth + 1, check))));
+                    kernel.for_each(|stmt| {
+                        stmt.walk(|stmt| {
+                            check(self.func, stmt)
+                                .iter()
+                                .for_each(|check| self.line(depth + 1, check))
+                        })
+                    });
                 }
-                Step::Cuda(launch) => self.kernel(&launch.name, &launch.describe(), &launch.arguments, depth),
+                Step::Cuda(launch) => {
+                    self.kernel(&launch.name, &launch.describe(), &launch.arguments, depth)
+                }
                 Step::Nest(_) | Step::Settle | Step::Free(_) => {}
             }
         }
@@ -79,22 +100,31 @@ impl Describer<'_> {
         let line = match *stmt {
             Stmt::Alloc { buffer, zeroed } => match self.func[buffer].role {
                 Role::Saved(_) => format!("saves {} for the backward", self.shaped(buffer)),
-                Role::Local => format!("{} {}", if zeroed { "zeroes" } else { "keeps" }, self.shaped(buffer)),
+                Role::Local => {
+                    format!("{} {}", if zeroed { "zeroes" } else { "keeps" }, self.shaped(buffer))
+                }
                 _ => return,
             },
-            Stmt::Intrinsic(_) => self.printer.block(std::slice::from_ref(stmt), 0).trim_end().to_owned(),
+            Stmt::Intrinsic(_) => {
+                self.printer.block(std::slice::from_ref(stmt), 0).trim_end().to_owned()
+            }
             _ => return check(self.func, stmt).iter().for_each(|check| self.line(depth, check)),
         };
         self.line(depth, &line);
     }
 
     fn shaped(&mut self, buffer: BufferId) -> String {
-        let is_named = self.func[buffer].shape.iter().all(|extent| !matches!(extent, crate::ir::Extent::Value(_)));
+        let is_named = self.func[buffer]
+            .shape
+            .iter()
+            .all(|extent| !matches!(extent, crate::ir::Extent::Value(_)));
         if is_named { self.printer.shaped(buffer) } else { self.printer.buffer(buffer) }
     }
 
     fn kernel(&mut self, name: &str, words: &str, arguments: &[Argument], depth: usize) {
-        let buffers = arguments.iter().filter_map(|argument| if let Argument::Buffer(buffer) = argument { Some(*buffer) } else { None });
+        let buffers = arguments.iter().filter_map(|argument| {
+            if let Argument::Buffer(buffer) = argument { Some(*buffer) } else { None }
+        });
         let buffers: Vec<_> = buffers.map(|buffer| self.printer.buffer(buffer)).collect();
         self.line(depth, &format!("kernel {name}({}): {words}", buffers.join(", ")));
     }
@@ -102,7 +132,9 @@ impl Describer<'_> {
     fn choice(&mut self, condition: Value, arms: &[Vec<Step>; 2], depth: usize) {
         let launches = |arm: &Vec<Step>| {
             let mut found = false;
-            arm.iter().for_each(|step| step.walk(&mut |step| found |= matches!(step, Step::Cpu(_) | Step::Cuda(_))));
+            arm.iter().for_each(|step| {
+                step.walk(&mut |step| found |= matches!(step, Step::Cpu(_) | Step::Cuda(_)))
+            });
             found
         };
         let heads = match self.definitions.get(&condition) {

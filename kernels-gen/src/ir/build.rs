@@ -174,13 +174,20 @@ impl<'a> Builder<'a> {
     ) -> Value {
         let var = self.loop_var(range);
         let (body, term) = self.nested(|inner| term(inner, var));
-        let result = self.func.new_value(if monoid.gives_position() { Ty::I64 } else { self.func[term].ty }, None);
+        let result = self
+            .func
+            .new_value(if monoid.gives_position() { Ty::I64 } else { self.func[term].ty }, None);
         self.push(Stmt::For(Loop { var, range, body, folds: vec![Fold { result, monoid, term }] }));
         result
     }
 
     /// One step of a fold, on pairs of a term and its position. The positions must rise.
-    pub fn fold_step(&mut self, monoid: Monoid, (so_far, found): (Value, Value), (term, at): (Value, Value)) -> (Value, Value) {
+    pub fn fold_step(
+        &mut self,
+        monoid: Monoid,
+        (so_far, found): (Value, Value),
+        (term, at): (Value, Value),
+    ) -> (Value, Value) {
         let prim = match monoid {
             Monoid::Sum => Prim::Add,
             Monoid::Prod => Prim::Mul,
@@ -199,13 +206,21 @@ impl<'a> Builder<'a> {
     }
 
     /// Loops over the axes of `buffer` that `fixed` leaves open, and gives `fill` the whole index.
-    pub fn each_element(&mut self, buffer: BufferId, fixed: &[Option<Value>], fill: &mut dyn FnMut(&mut Self, Vec<Value>)) {
+    pub fn each_element(
+        &mut self,
+        buffer: BufferId,
+        fixed: &[Option<Value>],
+        fill: &mut dyn FnMut(&mut Self, Vec<Value>),
+    ) {
         let Some(axis) = fixed.iter().position(Option::is_none) else {
             return fill(self, fixed.iter().flatten().copied().collect());
         };
         let range = match (self.func[buffer].shape[axis], fixed[0]) {
             (extent @ Extent::Axis(each), Some(item)) if self.func.is_ragged(extent) => {
-                Range::Span(self.int(0), self.define(Ty::I64, Expr::Lookup(Table::ItemSizes(each), item)))
+                Range::Span(
+                    self.int(0),
+                    self.define(Ty::I64, Expr::Lookup(Table::ItemSizes(each), item)),
+                )
             }
             (extent, _) => Range::Over(extent),
         };

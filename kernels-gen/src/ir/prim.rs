@@ -219,7 +219,10 @@ impl Prim {
     }
 
     pub fn is_size_arithmetic(self) -> bool {
-        matches!(self, Self::SizeAdd | Self::SizeSub | Self::SizeMul | Self::SizeDiv | Self::CappedMul)
+        matches!(
+            self,
+            Self::SizeAdd | Self::SizeSub | Self::SizeMul | Self::SizeDiv | Self::CappedMul
+        )
     }
 
     /// About how many simple vector instructions it takes.

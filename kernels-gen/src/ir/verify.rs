@@ -99,7 +99,8 @@ impl Verifier<'_> {
                 )?;
                 self.visible[each.var.index()] = false;
                 each.folds.iter().try_for_each(|fold| {
-                    let ty = if fold.monoid.gives_position() { Ty::I64 } else { func[fold.term].ty };
+                    let ty =
+                        if fold.monoid.gives_position() { Ty::I64 } else { func[fold.term].ty };
                     ensure(func[fold.result].ty == ty, "a fold has the wrong type")
                 })
             }

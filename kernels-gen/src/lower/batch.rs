@@ -1,16 +1,20 @@
 //! Takes a sort or a prefix sum out of the loops around it: all rows go to one call of the primitive.
 
 use crate::ir::{
-    Block, Branch, Buffer, BufferId, Expr, Extent, Func, Intrinsic, IntrinsicKind, Loop, Needs, Range, Renaming,
-    Stmt, Value, block_at, for_each_stmt_mut, retain_stmts, routes,
+    Block, Branch, Buffer, BufferId, Expr, Extent, Func, Intrinsic, IntrinsicKind, Loop, Needs,
+    Range, Renaming, Stmt, Value, block_at, for_each_stmt_mut, retain_stmts, routes,
 };
 
 pub fn intrinsics(func: &mut Func) -> syn::Result<()> {
     loop {
         let body = func.body.clone();
         let found = routes(&body, |stmt| matches!(stmt, Stmt::Intrinsic(_)));
-        let is_nested = |route: &&crate::ir::Route| route.depth() > 0 && !route.enclosing().any(|stmt| matches!(stmt, Stmt::Custom(_)));
-        let Some((route, &Stmt::Intrinsic(intrinsic))) = found.iter().find(is_nested).map(|route| (route, route.end())) else {
+        let is_nested = |route: &&crate::ir::Route| {
+            route.depth() > 0 && !route.enclosing().any(|stmt| matches!(stmt, Stmt::Custom(_)))
+        };
+        let Some((route, &Stmt::Intrinsic(intrinsic))) =
+            found.iter().find(is_nested).map(|route| (route, route.end()))
+        else {
             return Ok(());
         };
         let rows = route.loops().map(|each| match each.range {
@@ -35,19 +39,26 @@ pub fn intrinsics(func: &mut Func) -> syn::Result<()> {
             let mut body = std::mem::take(&mut slices[depth + 1]);
             body.append(&mut keys);
             keys.push(match route.at(depth) {
-                Stmt::If(branch) => Stmt::If(Branch::one_sided(branch.condition, route.turns[depth].side, body)),
+                Stmt::If(branch) => {
+                    Stmt::If(Branch::one_sided(branch.condition, route.turns[depth].side, body))
+                }
                 Stmt::For(each) => Stmt::For(Loop { body, folds: Vec::new(), ..*each }),
                 other => other.clone(),
             });
         }
         widen(&mut keys, intrinsic.input, input, &vars);
         let kind = match intrinsic.kind {
-            IntrinsicKind::PrefixSum { along, reverse } => IntrinsicKind::PrefixSum { along: along + vars.len(), reverse },
+            IntrinsicKind::PrefixSum { along, reverse } => {
+                IntrinsicKind::PrefixSum { along: along + vars.len(), reverse }
+            }
             other => other,
         };
         let mut batched = vec![Stmt::Alloc { buffer: input, zeroed: route.is_conditional() }];
         batched.extend(Renaming::default().block(func, &keys));
-        batched.extend([Stmt::Alloc { buffer: output, zeroed: false }, Stmt::Intrinsic(Intrinsic { kind, input, output })]);
+        batched.extend([
+            Stmt::Alloc { buffer: output, zeroed: false },
+            Stmt::Intrinsic(Intrinsic { kind, input, output }),
+        ]);
 
         let block = block_at(&mut func.body, route.way_in());
         block.remove(route.turns[route.depth()].at);

@@ -4,22 +4,30 @@
 //! That gives the same result in any order of execution, and the gradient to the winner alone.
 
 use crate::ir::{
-    Block, BufferId, Builder, Expr, Func, Needs, Prim, Renaming, Route, Stmt, Store, Ty, Value, Write, block_at,
-    retain_stmts, rewrite_stmts, routes,
+    Block, BufferId, Builder, Expr, Func, Needs, Prim, Renaming, Route, Stmt, Store, Ty, Value,
+    Write, block_at, retain_stmts, rewrite_stmts, routes,
 };
 
 pub fn winners(func: &mut Func, has_backward: bool) {
     let mut contested = Vec::new();
     for route in routes(&func.body, |stmt| matches!(stmt, Stmt::Store(_))) {
-        let needs_winner = |store: &&Store| store.write == Write::Last || has_backward && matches!(store.write, Write::Max | Write::Min);
+        let needs_winner = |store: &&Store| {
+            store.write == Write::Last
+                || has_backward && matches!(store.write, Write::Max | Write::Min)
+        };
         contested.extend(route.store().filter(needs_winner).map(|store| store.buffer));
     }
     contested.dedup();
     for buffer in contested {
-        let Some(alloc) = routes(&func.body, |stmt| stmt.allocated() == Some(buffer)).pop() else { continue };
+        let Some(alloc) = routes(&func.body, |stmt| stmt.allocated() == Some(buffer)).pop() else {
+            continue;
+        };
         let (way_in, start) = (alloc.way_in().to_vec(), alloc.turns[alloc.depth()].at + 1);
         let block = block_at(&mut func.body, &way_in);
-        let end = block.iter().rposition(|stmt| stmt.any(|stmt| stmt.written() == Some(buffer))).map_or(start, |last| last + 1);
+        let end = block
+            .iter()
+            .rposition(|stmt| stmt.any(|stmt| stmt.written() == Some(buffer)))
+            .map_or(start, |last| last + 1);
         let writers: Block = block.drain(start..end).collect();
         let elected = elect(&mut Builder::new(func), buffer, writers, has_backward);
         block_at(&mut func.body, &way_in).splice(start..start, elected);
@@ -36,35 +44,67 @@ struct Election {
 }
 
 fn elect(builder: &mut Builder, buffer: BufferId, mut writers: Block, has_backward: bool) -> Block {
-    let found = routes(&writers, |stmt| matches!(stmt, Stmt::Store(store) if store.buffer == buffer && store.write != Write::Once));
-    let Some((update, store)) = found.first().and_then(|route| Some((route, route.store()?))) else { return writers };
+    let found = routes(
+        &writers,
+        |stmt| matches!(stmt, Stmt::Store(store) if store.buffer == buffer && store.write != Write::Once),
+    );
+    let Some((update, store)) = found.first().and_then(|route| Some((route, route.store()?)))
+    else {
+        return writers;
+    };
     let (name, shape) = (builder.func[buffer].name.clone(), builder.func[buffer].shape.clone());
     let overwrites = store.write == Write::Last;
 
     let is_free = |axis: usize| {
-        let others = store.index.iter().enumerate().filter(|&(other, _)| other != axis).map(|(_, &position)| position);
+        let others = store
+            .index
+            .iter()
+            .enumerate()
+            .filter(|&(other, _)| other != axis)
+            .map(|(_, &position)| position);
         let mut needs = Needs::of(others);
         update.slice(&mut needs);
         let var = store.index[axis];
-        overwrites && found.len() == 1 && update.loops().any(|each| each.var == var) && !needs.values.contains(&var)
-            && update.loops().all(|each| each.var != var || each.range == crate::ir::Range::Over(shape[axis]))
+        overwrites
+            && found.len() == 1
+            && update.loops().any(|each| each.var == var)
+            && !needs.values.contains(&var)
+            && update
+                .loops()
+                .all(|each| each.var != var || each.range == crate::ir::Range::Over(shape[axis]))
     };
     let axes: Vec<_> = (0..shape.len()).filter(|&axis| !is_free(axis)).collect();
-    let free_vars: Vec<_> = (0..shape.len()).filter(|axis| !axes.contains(axis)).map(|axis| store.index[axis]).collect();
-    let winners = builder.local(&format!("{name}_winner"), Ty::I64, axes.iter().map(|&axis| shape[axis]).collect());
-    let best = (!overwrites).then(|| builder.local(&format!("{name}_best"), builder.func[buffer].ty, shape.clone()));
+    let free_vars: Vec<_> = (0..shape.len())
+        .filter(|axis| !axes.contains(axis))
+        .map(|axis| store.index[axis])
+        .collect();
+    let winners = builder.local(
+        &format!("{name}_winner"),
+        Ty::I64,
+        axes.iter().map(|&axis| shape[axis]).collect(),
+    );
+    let best = (!overwrites)
+        .then(|| builder.local(&format!("{name}_best"), builder.func[buffer].ty, shape.clone()));
     let election = Election { buffer, winners, axes, best };
-    let ranked: Vec<_> = routes(&writers, |stmt| stmt.written() == Some(buffer)).iter().map(|site| ranked_loops(site, &free_vars)).collect();
+    let ranked: Vec<_> = routes(&writers, |stmt| stmt.written() == Some(buffer))
+        .iter()
+        .map(|site| ranked_loops(site, &free_vars))
+        .collect();
 
     if let Some(best) = best {
         builder.alloc(best, false);
         election.pass(builder, &writers, &[], &mut |builder, _, store| {
-            let value = builder.define(builder.func[store.value].ty, Expr::Derivative { value: store.value, slopes: Vec::new() });
+            let value = builder.define(
+                builder.func[store.value].ty,
+                Expr::Derivative { value: store.value, slopes: Vec::new() },
+            );
             builder.store(best, store.index, value, store.write);
         });
     }
     builder.alloc(winners, true);
-    election.pass(builder, &writers, &free_vars, &mut |builder, site, store| election.stand(builder, &ranked[site], &store));
+    election.pass(builder, &writers, &free_vars, &mut |builder, site, store| {
+        election.stand(builder, &ranked[site], &store)
+    });
     election.each_store(builder, &mut writers, &mut |builder, site, store| {
         // Without a backward, the base may be copied whole and then overwritten.
         if store.write == Write::Once && !has_backward {
@@ -82,7 +122,10 @@ fn elect(builder: &mut Builder, buffer: BufferId, mut writers: Block, has_backwa
 type Loops = Vec<(Value, crate::ir::Range)>;
 
 fn ranked_loops(site: &Route, free_vars: &[Value]) -> Loops {
-    site.loops().filter(|each| !free_vars.contains(&each.var)).map(|each| (each.var, each.range)).collect()
+    site.loops()
+        .filter(|each| !free_vars.contains(&each.var))
+        .map(|each| (each.var, each.range))
+        .collect()
 }
 
 type Replace<'a> = dyn FnMut(&mut Builder, usize, Store) + 'a;
@@ -98,11 +141,18 @@ impl Election {
             }
             other => builder.push(other),
         };
-        *block = builder.nested(|builder| rewrite_stmts(builder, std::mem::take(block), &mut rewrite)).0;
+        *block =
+            builder.nested(|builder| rewrite_stmts(builder, std::mem::take(block), &mut rewrite)).0;
     }
 
     /// Adds a copy of the writers with other stores, and without the loops over `free_vars`.
-    fn pass(&self, builder: &mut Builder, writers: &Block, free_vars: &[Value], replace: &mut Replace) {
+    fn pass(
+        &self,
+        builder: &mut Builder,
+        writers: &Block,
+        free_vars: &[Value],
+        replace: &mut Replace,
+    ) {
         let mut copy = writers.clone();
         self.each_store(builder, &mut copy, replace);
         let mut needs = Needs::default();
@@ -156,11 +206,16 @@ impl Election {
             None => builder.truth(true),
             Some(best) => {
                 let best = builder.load(best, store.index.clone());
-                let tests = [builder.prim(Prim::Eq, [store.value, best]), builder.prim(Prim::IsNan, [store.value])];
+                let tests = [
+                    builder.prim(Prim::Eq, [store.value, best]),
+                    builder.prim(Prim::IsNan, [store.value]),
+                ];
                 builder.prim(Prim::Or, tests)
             }
         };
         let rank = self.rank(builder, loops, store);
-        builder.when(is_candidate, |builder| builder.store(self.winners, self.seat(store), rank, Write::Max));
+        builder.when(is_candidate, |builder| {
+            builder.store(self.winners, self.seat(store), rank, Write::Max)
+        });
     }
 }

@@ -13,7 +13,12 @@ pub fn skips_empty_outputs(builder: &mut Builder, late: &[Stmt]) -> Value {
         _ => false,
     });
     let is_known = |extent: &Extent| !matches!(*extent, Extent::Axis(axis) if func.signature.axis(axis).kind == AxisKind::DataDependent);
-    let shapes: Vec<Vec<_>> = func.signature.outputs.iter().map(|output| output.shape.iter().copied().filter(is_known).collect()).collect();
+    let shapes: Vec<Vec<_>> = func
+        .signature
+        .outputs
+        .iter()
+        .map(|output| output.shape.iter().copied().filter(is_known).collect())
+        .collect();
     let mut skips = builder.truth(!must_run);
     for shape in shapes {
         let mut is_empty = builder.truth(false);
@@ -32,12 +37,14 @@ pub fn skips_empty_outputs(builder: &mut Builder, late: &[Stmt]) -> Value {
 pub fn excuse_empty_outputs(func: &mut Func, early: usize) {
     let is_derived = |func: &Func, stmt: &Stmt| matches!(stmt, Stmt::Check(check) if matches!(func.faults[check.fault.index()], Fault::Empty { lacks: Some(_), .. }));
     let late = func.body.split_off(early);
-    let (derived, rest): (Vec<_>, Vec<_>) = std::mem::take(&mut func.body).into_iter().partition(|stmt| is_derived(func, stmt));
+    let (derived, rest): (Vec<_>, Vec<_>) =
+        std::mem::take(&mut func.body).into_iter().partition(|stmt| is_derived(func, stmt));
     let mut builder = Builder { func, block: rest };
     let skips = skips_empty_outputs(&mut builder, &late);
     for mut stmt in derived {
         if let Stmt::Check(check) = &mut stmt {
-            check.holds = builder.define(crate::ir::Ty::BOOL, Expr::Prim(Prim::Or, vec![check.holds, skips]));
+            check.holds =
+                builder.define(crate::ir::Ty::BOOL, Expr::Prim(Prim::Or, vec![check.holds, skips]));
         }
         builder.push(stmt);
     }

@@ -5,8 +5,8 @@
 
 use super::on_host;
 use crate::ir::{
-    AxisId, BufferId, Builder, Expr, Extent, Fold, Func, Loop, Monoid, Prim, Query, Range, Renaming, Role, Stmt, Ty,
-    Value, Write, any_stmt, for_each_stmt, rewrite_stmts,
+    AxisId, BufferId, Builder, Expr, Extent, Fold, Func, Loop, Monoid, Prim, Query, Range,
+    Renaming, Role, Stmt, Ty, Value, Write, any_stmt, for_each_stmt, rewrite_stmts,
 };
 use crate::plan::{Nest, Step};
 
@@ -32,17 +32,30 @@ struct Split {
 }
 
 /// A gradient that is summed must not be allocated yet, since it shrinks.
-pub fn split_runs(func: &mut Func, nest: &Nest, unallocated: &[Stmt], steps: &mut Vec<Step>) -> Variants {
+pub fn split_runs(
+    func: &mut Func,
+    nest: &Nest,
+    unallocated: &[Stmt],
+    steps: &mut Vec<Step>,
+) -> Variants {
     let unchanged = Variants { plain: nest.clone(), summing: None };
     let Some(&(position, Extent::Axis(group))) = nest.grid.last() else { return unchanged };
     let params = broadcast_params(func, group);
     let gradient_of = |func: &Func, param: usize| {
-        let is_own = |&buffer: &BufferId| func[buffer].role == Role::Gradient(param) && func[buffer].shape == [Extent::Axis(group)];
+        let is_own = |&buffer: &BufferId| {
+            func[buffer].role == Role::Gradient(param)
+                && func[buffer].shape == [Extent::Axis(group)]
+        };
         let buffer = unallocated.iter().filter_map(Stmt::allocated).find(is_own)?;
         (nest.grid.len() == 1 && stores_once_at(nest, buffer, position)).then_some(buffer)
     };
-    let stretches = any_stmt(&nest.body, &mut |stmt| matches!(stmt, Stmt::Let(_, Expr::Stretch { position: own, .. }) if *own == position));
-    if nest.body.iter().any(Stmt::has_loop) || !stretches && params.iter().all(|&param| gradient_of(func, param).is_none()) {
+    let stretches = any_stmt(
+        &nest.body,
+        &mut |stmt| matches!(stmt, Stmt::Let(_, Expr::Stretch { position: own, .. }) if *own == position),
+    );
+    if nest.body.iter().any(Stmt::has_loop)
+        || !stretches && params.iter().all(|&param| gradient_of(func, param).is_none())
+    {
         return unchanged;
     }
 
@@ -67,18 +80,28 @@ pub fn split_runs(func: &mut Func, nest: &Nest, unallocated: &[Stmt], steps: &mu
     let mut plain = Nest { grid: grid.clone(), body: split.row_body(func, nest, false) };
     super::peel::peel(&mut plain);
     let condition = on_host(func, steps, |host| {
-        let summed = split.stretched.iter().filter_map(|input| Some((input.param, input.gradient?.1)));
-        let tests: Vec<_> = summed.map(|(param, is_summed)| {
-            let is_wanted = host.query(Query::Wanted(param));
-            host.prim(Prim::And, [is_wanted, is_summed])
-        }).collect();
+        let summed =
+            split.stretched.iter().filter_map(|input| Some((input.param, input.gradient?.1)));
+        let tests: Vec<_> = summed
+            .map(|(param, is_summed)| {
+                let is_wanted = host.query(Query::Wanted(param));
+                host.prim(Prim::And, [is_wanted, is_summed])
+            })
+            .collect();
         host.combine(Prim::Or, tests)
     });
-    Variants { plain, summing: condition.map(|condition| (condition, Nest { grid, body: split.row_body(func, nest, true) })) }
+    Variants {
+        plain,
+        summing: condition
+            .map(|condition| (condition, Nest { grid, body: split.row_body(func, nest, true) })),
+    }
 }
 
 fn broadcast_params(func: &Func, group: AxisId) -> Vec<usize> {
-    let params = func.signature.tensors().filter(|(_, tensor)| tensor.shape.contains(&Extent::Broadcast(group)));
+    let params = func
+        .signature
+        .tensors()
+        .filter(|(_, tensor)| tensor.shape.contains(&Extent::Broadcast(group)));
     params.map(|(param, _)| param).collect()
 }
 
@@ -97,8 +120,14 @@ impl Split {
         let var = builder.func.new_value(Ty::I64, Some("i"));
         let mut starts = Vec::new();
         for_each_stmt(&nest.body, &mut |stmt| match *stmt {
-            Stmt::Let(value, Expr::Stretch { param, group, position }) if position == self.position => {
-                starts.push((value, param, builder.define(Ty::I64, Expr::Stretch { param, group, position: first })));
+            Stmt::Let(value, Expr::Stretch { param, group, position })
+                if position == self.position =>
+            {
+                starts.push((
+                    value,
+                    param,
+                    builder.define(Ty::I64, Expr::Stretch { param, group, position: first }),
+                ));
             }
             _ => {}
         });
@@ -109,20 +138,35 @@ impl Split {
             match &mut stmt {
                 Stmt::Let(value, expr) => {
                     if let Some(&(_, param, start)) = starts.iter().find(|(own, ..)| own == value)
-                        && let Some(input) = self.stretched.iter().find(|input| input.param == param)
+                        && let Some(input) =
+                            self.stretched.iter().find(|input| input.param == param)
                     {
-                        *expr = Expr::Prim(Prim::Add, vec![start, builder.prim(Prim::Mul, [var, input.step])]);
+                        *expr = Expr::Prim(
+                            Prim::Add,
+                            vec![start, builder.prim(Prim::Mul, [var, input.step])],
+                        );
                     }
                 }
                 Stmt::Store(store) if sums => {
-                    if let Some((buffer, is_summed)) = self.stretched.iter().filter_map(|input| input.gradient).find(|&(buffer, _)| buffer == store.buffer) {
+                    if let Some((buffer, is_summed)) = self
+                        .stretched
+                        .iter()
+                        .filter_map(|input| input.gradient)
+                        .find(|&(buffer, _)| buffer == store.buffer)
+                    {
                         terms.push((buffer, is_summed, store.value, None));
-                        return builder.push(Stmt::If(crate::ir::Branch::one_sided(is_summed, 1, vec![stmt])));
+                        return builder.push(Stmt::If(crate::ir::Branch::one_sided(
+                            is_summed,
+                            1,
+                            vec![stmt],
+                        )));
                     }
                 }
                 Stmt::If(branch) => {
                     for (buffer, _, term, guard) in &mut terms {
-                        if let Some(side) = branch.arms.iter().position(|arm| any_stmt(arm, &mut |stmt| stmt.written() == Some(*buffer))) {
+                        if let Some(side) = branch.arms.iter().position(|arm| {
+                            any_stmt(arm, &mut |stmt| stmt.written() == Some(*buffer))
+                        }) {
                             *term = branch.merge_with_zero(builder.func, side, *term);
                             *guard = Some(branch.condition);
                         }
@@ -136,11 +180,26 @@ impl Split {
             builder.push(Stmt::Let(self.position, Expr::Prim(Prim::Add, vec![first, var])));
             rewrite_stmts(builder, nest.body.clone(), &mut rewrite);
         });
-        let folds: Vec<_> = terms.iter().map(|&(_, _, term, _)| Fold { result: builder.func.value_like(term), monoid: Monoid::Sum, term }).collect();
-        builder.push(Stmt::For(Loop { var, range: Range::Over(Extent::Value(self.run)), body, folds: folds.clone() }));
+        let folds: Vec<_> = terms
+            .iter()
+            .map(|&(_, _, term, _)| Fold {
+                result: builder.func.value_like(term),
+                monoid: Monoid::Sum,
+                term,
+            })
+            .collect();
+        builder.push(Stmt::For(Loop {
+            var,
+            range: Range::Over(Extent::Value(self.run)),
+            body,
+            folds: folds.clone(),
+        }));
         for ((buffer, is_summed, _, guard), fold) in terms.into_iter().zip(folds) {
-            let is_stored = guard.map_or(is_summed, |is_wanted| builder.prim(Prim::And, [is_wanted, is_summed]));
-            builder.when(is_stored, |builder| builder.store(buffer, vec![self.row], fold.result, Write::Once));
+            let is_stored = guard
+                .map_or(is_summed, |is_wanted| builder.prim(Prim::And, [is_wanted, is_summed]));
+            builder.when(is_stored, |builder| {
+                builder.store(buffer, vec![self.row], fold.result, Write::Once)
+            });
         }
         let block = builder.take();
         Renaming::default().block(func, &block)

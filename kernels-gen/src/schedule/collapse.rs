@@ -4,7 +4,10 @@
 
 use super::analysis::access;
 use super::peel::peel;
-use crate::ir::{Builder, Expr, Extent, Fold, Func, Literal, Loop, Range, Stmt, Ty, Value, for_each_stmt, for_each_stmt_mut};
+use crate::ir::{
+    Builder, Expr, Extent, Fold, Func, Literal, Loop, Range, Stmt, Ty, Value, for_each_stmt,
+    for_each_stmt_mut,
+};
 use crate::plan::Nest;
 
 /// The sizes of the new loops are appended to `host`.
@@ -40,9 +43,12 @@ fn collapse(host: &mut Builder, stmt: &mut Stmt) -> Vec<Extent> {
 }
 
 fn join(host: &mut Builder, outer: &Loop, axes: &[Extent]) -> Option<Loop> {
-    let [Stmt::For(inner @ Loop { range: Range::Over(_), .. })] = &outer.body[..] else { return None };
+    let [Stmt::For(inner @ Loop { range: Range::Over(_), .. })] = &outer.body[..] else {
+        return None;
+    };
     let continued = |fold: &Fold| {
-        let own = inner.folds.iter().find(|own| own.result == fold.term && own.monoid == fold.monoid)?;
+        let own =
+            inner.folds.iter().find(|own| own.result == fold.term && own.monoid == fold.monoid)?;
         (!fold.monoid.gives_position()).then_some(Fold { term: own.term, ..*fold })
     };
     let folds = outer.folds.iter().map(continued).collect::<Option<_>>()?;
@@ -52,7 +58,9 @@ fn join(host: &mut Builder, outer: &Loop, axes: &[Extent]) -> Option<Loop> {
     let (size, zero) = (host.product(axes.iter().copied()), host.func.new_value(Ty::I64, None));
     let mut body = vec![Stmt::Let(zero, Expr::Literal(Literal::Int(0)))];
     body.extend(inner.body.iter().cloned());
-    for_each_stmt_mut(&mut body, &mut |stmt| stmt.operands_mut(|value| *value = if *value == outer.var { zero } else { *value }));
+    for_each_stmt_mut(&mut body, &mut |stmt| {
+        stmt.operands_mut(|value| *value = if *value == outer.var { zero } else { *value })
+    });
     Some(Loop { var: inner.var, range: Range::Over(Extent::Value(size)), body, folds })
 }
 
@@ -65,7 +73,11 @@ fn always_together(func: &Func, row: Value, inner: &Loop, axes: &[Extent]) -> bo
         if let Some((buffer, index)) = access(stmt) {
             let windows = index.windows(axes.len()).zip(func[buffer].shape.windows(axes.len()));
             let within_item = windows.skip(usize::from(func.is_list(buffer)));
-            pairs += within_item.filter(|&(index, shape)| shape == axes && index[0] == row && index[axes.len() - 1] == inner.var).count();
+            pairs += within_item
+                .filter(|&(index, shape)| {
+                    shape == axes && index[0] == row && index[axes.len() - 1] == inner.var
+                })
+                .count();
         }
     });
     pairs > 0 && uses == 2 * pairs

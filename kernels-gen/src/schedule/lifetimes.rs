@@ -7,7 +7,10 @@ pub fn free_after_last_use(func: &Func, steps: &mut Vec<Step>) {
     let mut last_uses = std::collections::BTreeMap::new();
     let mut allocated = Vec::new();
     for (at, step) in steps.iter().enumerate() {
-        let mut note = |stmt: &Stmt| last_uses.extend(stmt.read().into_iter().chain(stmt.written()).map(|buffer| (buffer, at)));
+        let mut note = |stmt: &Stmt| {
+            last_uses
+                .extend(stmt.read().into_iter().chain(stmt.written()).map(|buffer| (buffer, at)))
+        };
         step.walk(&mut |step| match step {
             Step::Host(stmt) => {
                 allocated.extend(stmt.allocated());
@@ -19,7 +22,12 @@ pub fn free_after_last_use(func: &Func, steps: &mut Vec<Step>) {
     }
     // The frame frees whatever is left at the end.
     let last = steps.len().saturating_sub(1);
-    let mut frees: Vec<_> = last_uses.into_iter().filter(|&(buffer, at)| func[buffer].role == Role::Local && allocated.contains(&buffer) && at < last).collect();
+    let mut frees: Vec<_> = last_uses
+        .into_iter()
+        .filter(|&(buffer, at)| {
+            func[buffer].role == Role::Local && allocated.contains(&buffer) && at < last
+        })
+        .collect();
     frees.sort_by_key(|&(_, at)| at);
     for (buffer, at) in frees.into_iter().rev() {
         steps.insert(at + 1, Step::Free(buffer));

@@ -23,7 +23,9 @@ use crate::{lower, simplify};
 pub fn forward(mut func: Func) -> Plan {
     let (body, mut steps) = (func.body.clone(), Vec::new());
     let condition = on_host(&mut func, &mut steps, |host| lower::skips_empty_outputs(host, &body));
-    let is_output = |stmt: &&Stmt| stmt.allocated().is_some_and(|buffer| matches!(func[buffer].role, Role::Output(_)));
+    let is_output = |stmt: &&Stmt| {
+        stmt.allocated().is_some_and(|buffer| matches!(func[buffer].role, Role::Output(_)))
+    };
     let outputs = body.iter().filter(is_output).cloned().map(Step::Host).collect();
     let Plan { func, steps: work } = schedule(func, "forward");
     steps.push(Step::If { condition, arms: [outputs, work] });
@@ -54,7 +56,10 @@ fn for_devices(func: &mut Func, steps: Vec<Step>) -> Vec<Step> {
         }
         if let Step::Nest(nest) = &step {
             let condition = on_host(func, &mut scheduled, |host| host.query(Query::OnCuda));
-            step = Step::If { condition, arms: [cuda::schedule(func, nest), cpu::schedule(func, nest)] };
+            step = Step::If {
+                condition,
+                arms: [cuda::schedule(func, nest), cpu::schedule(func, nest)],
+            };
         }
         scheduled.push(step);
     }
@@ -67,7 +72,10 @@ fn name_kernels(steps: &mut [Step], direction: &str, counts: &mut [usize; 2]) {
             Step::Cpu(launch) => (&mut launch.name, &mut counts[0]),
             Step::Cuda(launch) => (&mut launch.name, &mut counts[1]),
             other => {
-                other.blocks_mut().iter_mut().for_each(|inner| name_kernels(inner, direction, counts));
+                other
+                    .blocks_mut()
+                    .iter_mut()
+                    .for_each(|inner| name_kernels(inner, direction, counts));
                 continue;
             }
         };
@@ -77,7 +85,11 @@ fn name_kernels(steps: &mut [Step], direction: &str, counts: &mut [usize; 2]) {
 }
 
 /// Appends what `fill` builds to `steps`, as the host's work.
-pub(crate) fn on_host<R>(func: &mut Func, steps: &mut Vec<Step>, fill: impl FnOnce(&mut Builder) -> R) -> R {
+pub(crate) fn on_host<R>(
+    func: &mut Func,
+    steps: &mut Vec<Step>,
+    fill: impl FnOnce(&mut Builder) -> R,
+) -> R {
     let mut builder = Builder::new(func);
     let result = fill(&mut builder);
     steps.extend(builder.block.into_iter().map(Step::Host));

@@ -9,7 +9,12 @@ type Requests = BTreeSet<Option<usize>>;
 
 /// Puts each store to such a buffer under its condition, and returns the conditions.
 pub fn guard(func: &mut Func) -> BTreeMap<BufferId, Value> {
-    let gradients = func.body.iter().filter_map(Stmt::allocated).filter(|&buffer| matches!(func[buffer].role, Role::Gradient(_))).count();
+    let gradients = func
+        .body
+        .iter()
+        .filter_map(Stmt::allocated)
+        .filter(|&buffer| matches!(func[buffer].role, Role::Gradient(_)))
+        .count();
     let mut requests: BTreeMap<BufferId, Option<Requests>> = BTreeMap::new();
     for buffer in func.body.iter().filter_map(Stmt::allocated) {
         let own = match func[buffer].role {
@@ -23,7 +28,8 @@ pub fn guard(func: &mut Func) -> BTreeMap<BufferId, Value> {
     }
     // What a statement reads is needed whenever anything that it makes is. `None` is always.
     for stmt in func.body.iter().rev() {
-        let mut needed = Some(Requests::new()).filter(|_| !stmt.has_check() && !matches!(stmt, Stmt::Intrinsic(_)));
+        let mut needed = Some(Requests::new())
+            .filter(|_| !stmt.has_check() && !matches!(stmt, Stmt::Intrinsic(_)));
         stmt.results(|_| needed = None);
         stmt.walk(|inner| {
             if let Some(written) = inner.written().and_then(|buffer| requests.get(&buffer)) {
@@ -42,9 +48,15 @@ pub fn guard(func: &mut Func) -> BTreeMap<BufferId, Value> {
     let mut conditions: BTreeMap<&Requests, Value> = BTreeMap::new();
     let mut guards = BTreeMap::new();
     for (&buffer, requests) in &requests {
-        let Some(requests) = requests.as_ref().filter(|requests| requests.len() < gradients.max(2)) else { continue };
+        let Some(requests) = requests.as_ref().filter(|requests| requests.len() < gradients.max(2))
+        else {
+            continue;
+        };
         let condition = conditions.get(requests).copied().or_else(|| {
-            let flags: Vec<_> = requests.iter().map(|request| builder.query(request.map_or(Query::Saving, Query::Wanted))).collect();
+            let flags: Vec<_> = requests
+                .iter()
+                .map(|request| builder.query(request.map_or(Query::Saving, Query::Wanted)))
+                .collect();
             builder.combine(Prim::Or, flags)
         });
         conditions.extend(condition.map(|condition| (requests, condition)));
@@ -75,7 +87,10 @@ fn summed_in_parts(func: &Func) -> Vec<BufferId> {
     let (mut computed, mut summed) = (BTreeSet::new(), Vec::new());
     for_each_stmt(&func.body, &mut |stmt| match stmt {
         Stmt::Let(_, crate::ir::Expr::Literal(_)) => {}
-        Stmt::Store(store) if store.write != crate::ir::Write::Once && !store.index.iter().any(|position| computed.contains(position)) => {
+        Stmt::Store(store)
+            if store.write != crate::ir::Write::Once
+                && !store.index.iter().any(|position| computed.contains(position)) =>
+        {
             summed.push(store.buffer);
         }
         other => other.results(|value| _ = computed.insert(value)),

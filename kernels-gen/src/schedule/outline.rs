@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, HashSet};
 use super::peel::{guarded_arm, peel, sole_work};
 use super::{broadcast, collapse, on_host, reuse};
 use crate::ir::{
-    Block, Branch, BufferId, Builder, Expr, Extent, Fault, Func, Literal, Needs, Prim, Range, Renaming, Stmt, Ty, Value,
-    Write, for_each_stmt, for_each_stmt_mut, retain_stmts,
+    Block, Branch, BufferId, Builder, Expr, Extent, Fault, Func, Literal, Needs, Prim, Range,
+    Renaming, Stmt, Ty, Value, Write, for_each_stmt, for_each_stmt_mut, retain_stmts,
 };
 use crate::plan::{Nest, Step};
 use crate::signature::Passing;
@@ -18,7 +18,13 @@ use crate::simplify::HostValues;
 /// `guards` holds the condition under which each optional buffer is allocated.
 pub fn outline(func: &mut Func, guards: &BTreeMap<BufferId, Value>) -> Vec<Step> {
     let body = std::mem::take(&mut func.body);
-    let mut outliner = Outliner { func, guards, host: HostValues::default(), levels: Vec::new(), unallocated: Vec::new() };
+    let mut outliner = Outliner {
+        func,
+        guards,
+        host: HostValues::default(),
+        levels: Vec::new(),
+        unallocated: Vec::new(),
+    };
     outliner.block(&body, None)
 }
 
@@ -46,7 +52,9 @@ impl Outliner<'_> {
         for (at, stmt) in block.iter().enumerate() {
             self.stmt(stmt, &block[at + 1..], &mut steps);
         }
-        self.allocate(&mut steps, |buffer| block.iter().any(|stmt| stmt.allocated() == Some(buffer)));
+        self.allocate(&mut steps, |buffer| {
+            block.iter().any(|stmt| stmt.allocated() == Some(buffer))
+        });
         self.levels.pop();
         steps
     }
@@ -71,18 +79,28 @@ impl Outliner<'_> {
                 self.allocate(steps, |buffer| mentions(stmt, buffer));
                 steps.push(Step::Host(stmt.clone()));
             }
-            _ if !stmt.has_loop() && !stmt.has_write() && !stmt.has_check() => self.remember(stmt.clone()),
+            _ if !stmt.has_loop() && !stmt.has_write() && !stmt.has_check() => {
+                self.remember(stmt.clone())
+            }
             Stmt::If(branch) => self.branch(branch.clone(), steps),
             _ => {
                 let mut results = Vec::new();
                 stmt.results(|value| results.push(value));
                 let mut work = vec![stmt.clone()];
                 let carriers: Vec<_> = results.iter().map(|&value| self.carrier(value)).collect();
-                work.extend(results.iter().zip(&carriers).map(|(&value, &buffer)| store_scalar(buffer, value)));
+                work.extend(
+                    results
+                        .iter()
+                        .zip(&carriers)
+                        .map(|(&value, &buffer)| store_scalar(buffer, value)),
+                );
                 self.nest(work, later, steps);
-                results.into_iter().zip(carriers).for_each(|(value, buffer)| self.remember(Stmt::Let(value, Expr::Load(buffer, Vec::new()))));
+                results.into_iter().zip(carriers).for_each(|(value, buffer)| {
+                    self.remember(Stmt::Let(value, Expr::Load(buffer, Vec::new())))
+                });
                 // A later nest that repeats a load repeats its check.
-                if matches!(stmt, Stmt::Check(check) if matches!(self.func.faults[check.fault.index()], Fault::Index(_))) {
+                if matches!(stmt, Stmt::Check(check) if matches!(self.func.faults[check.fault.index()], Fault::Index(_)))
+                {
                     self.remember(stmt.clone());
                 }
             }
@@ -102,7 +120,10 @@ impl Outliner<'_> {
 
     /// A buffer that takes `value` from one nest to the next.
     fn carrier(&mut self, value: Value) -> BufferId {
-        let (name, ty) = (self.func[value].name.clone().unwrap_or_else(|| "total".to_owned()), self.func[value].ty);
+        let (name, ty) = (
+            self.func[value].name.clone().unwrap_or_else(|| "total".to_owned()),
+            self.func[value].ty,
+        );
         let buffer = Builder::new(self.func).local(&name, ty, Vec::new());
         self.unallocated.push(Stmt::Alloc { buffer, zeroed: false });
         buffer
@@ -112,12 +133,19 @@ impl Outliner<'_> {
         let mut loads = Vec::new();
         for merge in std::mem::take(&mut branch.merges) {
             let buffer = self.carrier(merge.result);
-            branch.arms.iter_mut().zip(merge.from).for_each(|(arm, value)| arm.push(store_scalar(buffer, value)));
+            branch
+                .arms
+                .iter_mut()
+                .zip(merge.from)
+                .for_each(|(arm, value)| arm.push(store_scalar(buffer, value)));
             loads.push(Stmt::Let(merge.result, Expr::Load(buffer, Vec::new())));
         }
-        self.allocate(steps, |buffer| branch.arms.iter().flatten().any(|stmt| mentions(stmt, buffer)));
+        self.allocate(steps, |buffer| {
+            branch.arms.iter().flatten().any(|stmt| mentions(stmt, buffer))
+        });
         let (condition, is_on_host) = (branch.condition, self.host.contains(branch.condition));
-        let arms = [0, 1].map(|side| self.block(&branch.arms[side], (!is_on_host).then_some((condition, side))));
+        let arms = [0, 1]
+            .map(|side| self.block(&branch.arms[side], (!is_on_host).then_some((condition, side))));
         if is_on_host {
             steps.push(Step::If { condition, arms });
         } else {
@@ -128,10 +156,14 @@ impl Outliner<'_> {
 
     /// Makes the waiting allocations that pass `is_due`.
     fn allocate(&mut self, steps: &mut Vec<Step>, is_due: impl Fn(BufferId) -> bool) {
-        for alloc in self.unallocated.extract_if(.., |alloc| alloc.allocated().is_some_and(&is_due)) {
+        for alloc in self.unallocated.extract_if(.., |alloc| alloc.allocated().is_some_and(&is_due))
+        {
             let guard = alloc.allocated().and_then(|buffer| self.guards.get(&buffer));
             let step = Step::Host(alloc);
-            steps.push(guard.map_or_else(|| step.clone(), |&condition| Step::when(condition, vec![step.clone()])));
+            steps.push(guard.map_or_else(
+                || step.clone(),
+                |&condition| Step::when(condition, vec![step.clone()]),
+            ));
         }
     }
 
@@ -151,15 +183,26 @@ impl Outliner<'_> {
 
     fn nest(&mut self, work: Block, later: &[Stmt], steps: &mut Vec<Step>) {
         let block = self.in_context(work);
-        let mut nest = Nest { grid: Vec::new(), body: Renaming::default().block(self.func, &block) };
+        let mut nest =
+            Nest { grid: Vec::new(), body: Renaming::default().block(self.func, &block) };
         self.lift_host_values(&mut nest, None, steps);
         let guard = self.peel(&mut nest, steps);
         let variants = broadcast::split_runs(self.func, &nest, &self.unallocated, steps);
         let block = nest.to_block();
 
-        let waiting: Vec<_> = self.unallocated.iter().filter(|alloc| matches!(alloc, Stmt::Alloc { zeroed: false, .. })).filter_map(Stmt::allocated).collect();
-        let scalars: Block = self.levels.iter().flat_map(|level| level.scalars.iter().cloned()).collect();
-        let takeovers = if self.levels.len() == 1 && variants.summing.is_none() { reuse::find(self.func, &nest, &waiting, &scalars, later) } else { reuse::Takeovers::default() };
+        let waiting: Vec<_> = self
+            .unallocated
+            .iter()
+            .filter(|alloc| matches!(alloc, Stmt::Alloc { zeroed: false, .. }))
+            .filter_map(Stmt::allocated)
+            .collect();
+        let scalars: Block =
+            self.levels.iter().flat_map(|level| level.scalars.iter().cloned()).collect();
+        let takeovers = if self.levels.len() == 1 && variants.summing.is_none() {
+            reuse::find(self.func, &nest, &waiting, &scalars, later)
+        } else {
+            reuse::Takeovers::default()
+        };
         if let Some(checks) = &takeovers.checks_first {
             let checks = Renaming::default().block(self.func, checks);
             steps.extend(self.block(&checks, None));
@@ -189,7 +232,9 @@ impl Outliner<'_> {
     /// Launches a nest unless its grid is empty. Items of a list that differ in size go one by one.
     fn launch(&mut self, mut nest: Nest) -> Vec<Step> {
         let mut steps = Vec::new();
-        let is_length = |extent: Extent| self.func.signature.tensors().any(|(_, tensor)| matches!(tensor.passing, Passing::List(length) if extent == Extent::Axis(length)));
+        let is_length = |extent: Extent| {
+            self.func.signature.tensors().any(|(_, tensor)| matches!(tensor.passing, Passing::List(length) if extent == Extent::Axis(length)))
+        };
         let is_ragged = matches!(sole_work(&nest.body), Some((_, Stmt::For(each))) if each.folds.is_empty() && matches!(each.range, Range::Span(..)));
         if let Some(at) = nest.grid.iter().position(|&(_, extent)| is_ragged && is_length(extent)) {
             let (var, length) = nest.grid.remove(at);
@@ -222,13 +267,23 @@ impl Outliner<'_> {
             }
             let mut operands = Vec::new();
             expr.operands(|operand| operands.push(operand));
-            let is_safe = matches!(expr, Expr::Prim(..) | Expr::Query(_)) || matches!(expr, Expr::Lookup(_, position) if Some(*position) == item);
-            let is_known = |operand: &Value| self.func[*operand].ty == Ty::I64 && literals.contains_key(operand) || self.host.contains(*operand);
+            let is_safe = matches!(expr, Expr::Prim(..) | Expr::Query(_))
+                || matches!(expr, Expr::Lookup(_, position) if Some(*position) == item);
+            let is_known = |operand: &Value| {
+                self.func[*operand].ty == Ty::I64 && literals.contains_key(operand)
+                    || self.host.contains(*operand)
+            };
             if !is_safe || !self.is_argument(stmt) || !operands.iter().all(is_known) {
                 return true;
             }
             let mut renaming = Renaming::default();
-            let mut lifted = renaming.block(self.func, &operands.iter().filter_map(|operand| literals.get(operand).cloned()).collect::<Block>());
+            let mut lifted = renaming.block(
+                self.func,
+                &operands
+                    .iter()
+                    .filter_map(|operand| literals.get(operand).cloned())
+                    .collect::<Block>(),
+            );
             let mut own = stmt.clone();
             own.operands_mut(|operand| *operand = renaming.get(*operand));
             lifted.push(own);
@@ -254,11 +309,13 @@ impl Outliner<'_> {
         let mut private = HashSet::new();
         for_each_stmt(&nest.body, &mut |stmt| private.extend(stmt.allocated()));
         let host = &self.host;
-        let guard = on_host(self.func, steps, |builder| activity(builder, &nest.body, host, &private));
+        let guard =
+            on_host(self.func, steps, |builder| activity(builder, &nest.body, host, &private));
         peel(nest);
         // A branch around all of the work is now the host's.
         while let Some((before, work)) = sole_work(&nest.body)
-            && let Some((_, _, arm)) = guarded_arm(work).filter(|(condition, ..)| host.contains(*condition))
+            && let Some((_, _, arm)) =
+                guarded_arm(work).filter(|(condition, ..)| host.contains(*condition))
             && !before.iter().any(Stmt::has_check)
         {
             nest.body = before.iter().chain(arm).cloned().collect();
@@ -269,14 +326,26 @@ impl Outliner<'_> {
 }
 
 /// The host's condition for `block` to store or check anything, or `None` if it always may.
-fn activity(builder: &mut Builder, block: &[Stmt], host: &HostValues, private: &HashSet<BufferId>) -> Option<Value> {
+fn activity(
+    builder: &mut Builder,
+    block: &[Stmt],
+    host: &HostValues,
+    private: &HashSet<BufferId>,
+) -> Option<Value> {
     let mut conditions = Vec::new();
     for stmt in block.iter().filter(|stmt| stmt.has_check() || stmt.has_write()) {
         match stmt {
             Stmt::If(branch) if host.contains(branch.condition) => {
                 for (side, arm) in branch.arms.iter().enumerate() {
-                    let taken = if side == 0 { branch.condition } else { builder.prim(Prim::Not, [branch.condition]) };
-                    conditions.push(activity(builder, arm, host, private).map_or(taken, |inner| builder.prim(Prim::And, [taken, inner])));
+                    let taken = if side == 0 {
+                        branch.condition
+                    } else {
+                        builder.prim(Prim::Not, [branch.condition])
+                    };
+                    conditions.push(
+                        activity(builder, arm, host, private)
+                            .map_or(taken, |inner| builder.prim(Prim::And, [taken, inner])),
+                    );
                 }
             }
             Stmt::If(_) | Stmt::For(_) => {
@@ -284,7 +353,10 @@ fn activity(builder: &mut Builder, block: &[Stmt], host: &HostValues, private: &
                     conditions.push(activity(builder, inner, host, private)?);
                 }
             }
-            _ if stmt.written().or(stmt.allocated()).is_some_and(|buffer| private.contains(&buffer)) => {}
+            _ if stmt
+                .written()
+                .or(stmt.allocated())
+                .is_some_and(|buffer| private.contains(&buffer)) => {}
             _ => return None,
         }
     }

@@ -28,7 +28,9 @@ pub fn guarded_arm(stmt: &Stmt) -> Option<(Value, usize, &Block)> {
 fn outer_loop(block: &[Stmt]) -> Option<((Value, Extent), Block)> {
     let (before, work) = sole_work(block)?;
     let (each, inside) = match work {
-        Stmt::For(Loop { var, range: Range::Over(extent), body, folds }) if folds.is_empty() => ((*var, *extent), body.clone()),
+        Stmt::For(Loop { var, range: Range::Over(extent), body, folds }) if folds.is_empty() => {
+            ((*var, *extent), body.clone())
+        }
         _ => {
             let (condition, side, arm) = guarded_arm(work)?;
             let (each, body) = outer_loop(arm)?;

@@ -1,9 +1,14 @@
 //! A local list, such as the gradient of a list that is still being summed, lives in one flat buffer.
 
-use crate::ir::{BufferId, Builder, Expr, Extent, Func, Monoid, Prim, Range, Role, Stmt, Table, Ty, Value};
+use crate::ir::{
+    BufferId, Builder, Expr, Extent, Func, Monoid, Prim, Range, Role, Stmt, Table, Ty, Value,
+};
 
 pub fn flatten_local_lists(func: &mut Func) {
-    let is_list = |&buffer: &BufferId| func[buffer].role == Role::Local && func[buffer].shape.iter().any(|&extent| func.is_ragged(extent));
+    let is_list = |&buffer: &BufferId| {
+        func[buffer].role == Role::Local
+            && func[buffer].shape.iter().any(|&extent| func.is_ragged(extent))
+    };
     let lists: Vec<_> = func.body.iter().filter_map(Stmt::allocated).filter(is_list).collect();
     for list in lists {
         let shape = func[list].shape.clone();
@@ -20,7 +25,10 @@ pub fn flatten_local_lists(func: &mut Func) {
                     let total = elements(builder, &shape, Range::Over(shape[0]));
                     builder.func[list].shape = vec![Extent::Value(total)];
                 }
-                Stmt::Let(_, Expr::Load(buffer, index)) | Stmt::Store(crate::ir::Store { buffer, index, .. }) if *buffer == list => {
+                Stmt::Let(_, Expr::Load(buffer, index))
+                | Stmt::Store(crate::ir::Store { buffer, index, .. })
+                    if *buffer == list =>
+                {
                     let mut offset = builder.int(0);
                     for (&position, &extent) in index.iter().zip(&shape).skip(1) {
                         let size = size_in(builder, extent, index[0]);
@@ -38,7 +46,9 @@ pub fn flatten_local_lists(func: &mut Func) {
 
 fn size_in(builder: &mut Builder, extent: Extent, item: Value) -> Value {
     match extent {
-        Extent::Axis(axis) if builder.func.is_ragged(extent) => builder.define(Ty::I64, Expr::Lookup(Table::ItemSizes(axis), item)),
+        Extent::Axis(axis) if builder.func.is_ragged(extent) => {
+            builder.define(Ty::I64, Expr::Lookup(Table::ItemSizes(axis), item))
+        }
         _ => builder.size(extent),
     }
 }
@@ -46,7 +56,8 @@ fn size_in(builder: &mut Builder, extent: Extent, item: Value) -> Value {
 /// How many elements a range of items has.
 fn elements(builder: &mut Builder, shape: &[Extent], items: Range) -> Value {
     builder.fold(Monoid::Sum, items, |builder, item| {
-        let sizes: Vec<_> = shape[1..].iter().map(|&extent| size_in(builder, extent, item)).collect();
+        let sizes: Vec<_> =
+            shape[1..].iter().map(|&extent| size_in(builder, extent, item)).collect();
         builder.combine(Prim::Mul, sizes).unwrap_or_else(|| builder.int(1))
     })
 }

@@ -16,10 +16,22 @@ pub struct Takeovers {
 }
 
 /// `waiting` are the buffers not yet allocated. `scalars` and `later` run, or run again, after the nest.
-pub fn find(func: &Func, nest: &Nest, waiting: &[BufferId], scalars: &[Stmt], later: &[Stmt]) -> Takeovers {
-    let is_read_again = |buffer| [scalars, later].iter().any(|block| any_stmt(block, &mut |stmt| stmt.read() == Some(buffer)));
+pub fn find(
+    func: &Func,
+    nest: &Nest,
+    waiting: &[BufferId],
+    scalars: &[Stmt],
+    later: &[Stmt],
+) -> Takeovers {
+    let is_read_again = |buffer| {
+        [scalars, later]
+            .iter()
+            .any(|block| any_stmt(block, &mut |stmt| stmt.read() == Some(buffer)))
+    };
     let updated = |output: usize| func.signature.outputs[output].updates.map(Role::Input);
-    let is_updated = |buffer: BufferId| (0..func.signature.outputs.len()).any(|output| updated(output) == Some(func[buffer].role));
+    let is_updated = |buffer: BufferId| {
+        (0..func.signature.outputs.len()).any(|output| updated(output) == Some(func[buffer].role))
+    };
 
     let copy = plain_copy(func, nest).filter(|&(from, to)| {
         let is_expendable = func[from].role == Role::Local || is_updated(from);
@@ -39,8 +51,14 @@ pub fn find(func: &Func, nest: &Nest, waiting: &[BufferId], scalars: &[Stmt], la
         let mut needs = Needs::default().with_checks();
         let checks = needs.slice(later);
         let binds_axis = |stmt: &Stmt| matches!(stmt, Stmt::Bind { .. } | Stmt::Intrinsic(_));
-        let is_unwritten = |buffer: &BufferId| waiting.contains(buffer) || any_stmt(&nest.body, &mut |stmt| stmt.written() == Some(*buffer));
-        if nest.body.iter().any(Stmt::has_check) || later.iter().any(binds_axis) || needs.buffers.iter().any(is_unwritten) {
+        let is_unwritten = |buffer: &BufferId| {
+            waiting.contains(buffer)
+                || any_stmt(&nest.body, &mut |stmt| stmt.written() == Some(*buffer))
+        };
+        if nest.body.iter().any(Stmt::has_check)
+            || later.iter().any(binds_axis)
+            || needs.buffers.iter().any(is_unwritten)
+        {
             return Takeovers::default();
         }
         checks_first = Some(checks);
@@ -51,17 +69,28 @@ pub fn find(func: &Func, nest: &Nest, waiting: &[BufferId], scalars: &[Stmt], la
 /// The two ends, if all that the nest does is to copy one buffer whole.
 fn plain_copy(func: &Func, nest: &Nest) -> Option<(BufferId, BufferId)> {
     let mut work = nest.body.iter().filter(|stmt| !matches!(stmt, Stmt::Let(_, Expr::Literal(_))));
-    let (Stmt::Let(element, Expr::Load(from, index)), Stmt::Store(store)) = (work.next()?, work.next()?) else { return None };
-    let is_same = store.value == *element && store.index == *index && store.write == Write::Once && work.next().is_none();
-    let is_whole = nest.grid.iter().copied().eq(index.iter().copied().zip(func[*from].shape.iter().copied()));
-    (is_same && is_whole && func[*from].shape == func[store.buffer].shape).then_some((*from, store.buffer))
+    let (Stmt::Let(element, Expr::Load(from, index)), Stmt::Store(store)) =
+        (work.next()?, work.next()?)
+    else {
+        return None;
+    };
+    let is_same = store.value == *element
+        && store.index == *index
+        && store.write == Write::Once
+        && work.next().is_none();
+    let is_whole =
+        nest.grid.iter().copied().eq(index.iter().copied().zip(func[*from].shape.iter().copied()));
+    (is_same && is_whole && func[*from].shape == func[store.buffer].shape)
+        .then_some((*from, store.buffer))
 }
 
 /// Whether each element of `from` is read only by the position that then stores it in `to`.
 fn updates_each_element(nest: &Nest, from: BufferId, to: BufferId) -> bool {
     let (mut indices, mut is_stored, mut is_safe) = (Vec::new(), false, true);
     for_each_stmt(&nest.body, &mut |stmt| {
-        if let Some((buffer, index)) = access(stmt).filter(|&(buffer, _)| buffer == from || buffer == to) {
+        if let Some((buffer, index)) =
+            access(stmt).filter(|&(buffer, _)| buffer == from || buffer == to)
+        {
             is_safe &= !is_stored && nest.grid.iter().all(|(var, _)| index.contains(var));
             is_stored = buffer == to;
             indices.push(index);

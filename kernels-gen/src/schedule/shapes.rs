@@ -8,7 +8,8 @@ use crate::simplify::{HostValues, bind_early};
 pub fn split_off(func: &mut Func) -> (Func, Func) {
     let early = bind_early(func);
     let late = func.body.split_off(early);
-    let keep_effects = |block: &[Stmt]| Needs { checks: true, whole: true, ..Needs::default() }.slice(block);
+    let keep_effects =
+        |block: &[Stmt]| Needs { checks: true, whole: true, ..Needs::default() }.slice(block);
     let sizes = Func { body: keep_effects(&func.body), ..func.clone() };
     let mut needs = Needs::default();
     needs.add_uses(&late);
@@ -18,7 +19,9 @@ pub fn split_off(func: &mut Func) -> (Func, Func) {
     let (mut builder, mut host) = (Builder::new(&mut bounds), HostValues::default());
     for stmt in scalars.iter().chain(&late) {
         match *stmt {
-            Stmt::Intrinsic(Intrinsic { kind: IntrinsicKind::Compact { count }, input, .. }) => {
+            Stmt::Intrinsic(Intrinsic {
+                kind: IntrinsicKind::Compact { count }, input, ..
+            }) => {
                 let size = builder.product(func[input].shape.clone());
                 builder.push(Stmt::Bind { axis: count, size });
             }

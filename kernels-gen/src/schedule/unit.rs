@@ -5,7 +5,9 @@
 
 use super::analysis::access;
 use super::peel::peel;
-use crate::ir::{Builder, Expr, Extent, Func, Literal, Prim, Range, Stmt, for_each_stmt, rewrite_stmts};
+use crate::ir::{
+    Builder, Expr, Extent, Func, Literal, Prim, Range, Stmt, for_each_stmt, rewrite_stmts,
+};
 use crate::plan::Nest;
 use crate::signature::AxisKind;
 
@@ -15,14 +17,22 @@ pub fn variant(func: &mut Func, nest: &Nest) -> Option<(Extent, Nest)> {
     let block = nest.to_block();
     let (mut trailing, mut iterated) = (Vec::new(), Vec::new());
     for_each_stmt(&block, &mut |stmt| {
-        if let Some((buffer, index)) = access(stmt).filter(|&(buffer, index)| index.len() > 1 + usize::from(func.is_list(buffer))) {
+        if let Some((buffer, index)) = access(stmt)
+            .filter(|&(buffer, index)| index.len() > 1 + usize::from(func.is_list(buffer)))
+        {
             trailing.extend(func[buffer].shape.last().copied().zip(index.last().copied()));
         }
         iterated.extend(stmt.as_loop().map(|each| (each.range, each.var)));
     });
     let is_group = |extent: Extent| matches!(extent, Extent::Axis(axis) if matches!(func.signature.axis(axis).kind, AxisKind::Group { .. }));
-    let (group, _) = trailing.into_iter().find(|&(extent, var)| is_group(extent) && iterated.contains(&(Range::Over(extent), var)))?;
-    let vars: Vec<_> = iterated.into_iter().filter(|&(range, _)| range == Range::Over(group)).map(|(_, var)| var).collect();
+    let (group, _) = trailing.into_iter().find(|&(extent, var)| {
+        is_group(extent) && iterated.contains(&(Range::Over(extent), var))
+    })?;
+    let vars: Vec<_> = iterated
+        .into_iter()
+        .filter(|&(range, _)| range == Range::Over(group))
+        .map(|(_, var)| var)
+        .collect();
 
     let mut builder = Builder::new(func);
     rewrite_stmts(&mut builder, block, &mut |builder, mut stmt| match &mut stmt {
@@ -34,9 +44,13 @@ pub fn variant(func: &mut Func, nest: &Nest) -> Option<(Extent, Nest)> {
                 builder.push(Stmt::Let(fold.result, Expr::Prim(Prim::Cast, vec![only])));
             }
         }
-        Stmt::Let(_, Expr::Load(buffer, index)) | Stmt::Store(crate::ir::Store { buffer, index, .. }) => {
+        Stmt::Let(_, Expr::Load(buffer, index))
+        | Stmt::Store(crate::ir::Store { buffer, index, .. }) => {
             let (rank, first) = (index.len(), usize::from(builder.func.is_list(*buffer)));
-            if rank > first + 1 && builder.func[*buffer].shape[rank - 1] == group && vars.contains(&index[rank - 1]) {
+            if rank > first + 1
+                && builder.func[*buffer].shape[rank - 1] == group
+                && vars.contains(&index[rank - 1])
+            {
                 index.swap(rank - 2, rank - 1);
             }
             builder.push(stmt);

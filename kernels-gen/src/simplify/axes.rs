@@ -2,7 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::ir::{AxisId, Expr, Extent, Func, Limit, Literal, Query, Range, Stmt, Ty, Value, for_each_stmt_mut, free_values};
+use crate::ir::{
+    AxisId, Expr, Extent, Func, Limit, Literal, Query, Range, Stmt, Ty, Value, for_each_stmt_mut,
+    free_values,
+};
 use crate::signature::AxisKind;
 
 /// The values that the host computes, found by walking the top level in order.
@@ -20,8 +23,12 @@ impl HostValues {
 
     /// Whether `stmt` touches no buffer and uses only host values. If so, its results are noted.
     pub fn admit(&mut self, func: &Func, stmt: &Stmt) -> bool {
-        let touches_buffer = |stmt: &Stmt| stmt.read().or(stmt.written()).or(stmt.allocated()).is_some() || matches!(stmt, Stmt::Custom(_));
-        let on_host = !stmt.any(|stmt| touches_buffer(stmt) || needs_its_type(func, stmt)) && free_values(std::slice::from_ref(stmt)).iter().all(|&value| self.contains(value));
+        let touches_buffer = |stmt: &Stmt| {
+            stmt.read().or(stmt.written()).or(stmt.allocated()).is_some()
+                || matches!(stmt, Stmt::Custom(_))
+        };
+        let on_host = !stmt.any(|stmt| touches_buffer(stmt) || needs_its_type(func, stmt))
+            && free_values(std::slice::from_ref(stmt)).iter().all(|&value| self.contains(value));
         if on_host {
             stmt.results(|value| self.insert(value));
         }
@@ -33,10 +40,16 @@ impl HostValues {
 fn needs_its_type(func: &Func, stmt: &Stmt) -> bool {
     let is_generic = |value: Value| matches!(func[value].ty, Ty::Param(_));
     let mut is_unknown = false;
-    let mut note = |value: Value| is_unknown |= is_generic(value) && !func.signature.is_float(func[value].ty);
+    let mut note =
+        |value: Value| is_unknown |= is_generic(value) && !func.signature.is_float(func[value].ty);
     match stmt {
         Stmt::Let(_, Expr::Query(_)) => return false,
-        Stmt::Let(value, Expr::Literal(Literal::Limit(Limit::Epsilon | Limit::Max | Limit::Min | Limit::MinPositive))) => {
+        Stmt::Let(
+            value,
+            Expr::Literal(Literal::Limit(
+                Limit::Epsilon | Limit::Max | Limit::Min | Limit::MinPositive,
+            )),
+        ) => {
             return is_generic(*value);
         }
         _ => {}
@@ -59,7 +72,8 @@ pub fn bind_early(func: &mut Func) -> usize {
         _ => false,
     };
     let mut host = HostValues::default();
-    let (mut early, late): (Vec<_>, Vec<_>) = func.body.iter().cloned().partition(|stmt| !stmt.any(is_late) && host.admit(func, stmt));
+    let (mut early, late): (Vec<_>, Vec<_>) =
+        func.body.iter().cloned().partition(|stmt| !stmt.any(is_late) && host.admit(func, stmt));
     let count = early.len();
     early.extend(late);
     func.body = early;
@@ -71,13 +85,17 @@ fn merge_equal_axes(func: &mut Func) {
     let mut equal: Vec<(AxisId, AxisId)> = Vec::new();
     for stmt in &func.body {
         match *stmt {
-            Stmt::Let(size, Expr::Query(Query::Size(axis))) => _ = by_size.entry(size).or_insert(axis),
+            Stmt::Let(size, Expr::Query(Query::Size(axis))) => {
+                _ = by_size.entry(size).or_insert(axis)
+            }
             Stmt::Bind { axis, size } => equal.push((axis, *by_size.entry(size).or_insert(axis))),
             _ => {}
         }
     }
     // Other kinds are bound late or stand for more than a size.
-    equal.retain(|&(a, b)| a != b && [a, b].iter().all(|&axis| func.signature.axis(axis).kind == AxisKind::Single));
+    equal.retain(|&(a, b)| {
+        a != b && [a, b].iter().all(|&axis| func.signature.axis(axis).kind == AxisKind::Single)
+    });
     while let Some((a, b)) = equal.pop() {
         let (kept, dropped) = (a.min(b), a.max(b));
         let rename = |axis: &mut AxisId| *axis = if *axis == dropped { kept } else { *axis };

@@ -5,7 +5,8 @@
 
 use super::{Definitions, HostValues};
 use crate::ir::{
-    Block, Branch, Builder, Expr, Fault, Func, Loop, Needs, Prim, Renaming, Route, Stmt, Value, block_at, routes,
+    Block, Branch, Builder, Expr, Fault, Func, Loop, Needs, Prim, Renaming, Route, Stmt, Value,
+    block_at, routes,
 };
 
 pub fn prove(func: &mut Func) {
@@ -17,7 +18,8 @@ pub fn prove(func: &mut Func) {
     let is_index = |stmt: &Stmt| matches!(stmt, Stmt::Check(check) if matches!(original.faults[check.fault.index()], Fault::Index(_)));
     let mut early = Vec::new();
     for route in routes(&original.body, is_index).iter().rev().filter(|route| route.depth() > 0) {
-        let mut prover = Prover { builder: Builder::new(func), definitions: &definitions, host: &host, route };
+        let mut prover =
+            Prover { builder: Builder::new(func), definitions: &definitions, host: &host, route };
         if let Some(block) = prover.host_check() {
             block_at(&mut func.body, route.way_in()).remove(route.turns[route.depth()].at);
             early.push((route.turns[0].at, block));
@@ -49,7 +51,11 @@ impl Prover<'_> {
             search = match self.route.at(depth) {
                 Stmt::For(each) => {
                     let (start, end) = self.builder.ends(each.range);
-                    self.all_host([start, end].into_iter().filter(|_| matches!(each.range, crate::ir::Range::Span(..))))?;
+                    self.all_host(
+                        [start, end]
+                            .into_iter()
+                            .filter(|_| matches!(each.range, crate::ir::Range::Span(..))),
+                    )?;
                     let is_empty = self.builder.prim(Prim::Le, [end, start]);
                     proved = self.builder.prim(Prim::Or, [proved, is_empty]);
                     match needs.values.contains(&each.var) {
@@ -59,7 +65,11 @@ impl Prover<'_> {
                 }
                 Stmt::If(branch) => {
                     self.all_host([branch.condition])?;
-                    vec![Stmt::If(Branch::one_sided(branch.condition, self.route.turns[depth].side, body))]
+                    vec![Stmt::If(Branch::one_sided(
+                        branch.condition,
+                        self.route.turns[depth].side,
+                        body,
+                    ))]
                 }
                 _ => return None,
             };
@@ -112,7 +122,8 @@ impl Prover<'_> {
         let is_host_divisor = self.host.contains(b);
         let ((a_least, a_most), (b_least, b_most)) = (self.interval(a)?, self.interval(b)?);
         let builder = &mut self.builder;
-        let mut ends = |prim, ends: [[Value; 2]; 2]| ends.map(|operands| builder.prim(prim, operands));
+        let mut ends =
+            |prim, ends: [[Value; 2]; 2]| ends.map(|operands| builder.prim(prim, operands));
         let [first, last] = match prim {
             Prim::Add => ends(Prim::SizeAdd, [[a_least, b_least], [a_most, b_most]]),
             Prim::Sub => ends(Prim::SizeSub, [[a_least, b_most], [a_most, b_least]]),
@@ -128,11 +139,19 @@ impl Prover<'_> {
     }
 
     /// Only a dividend that is never negative and a positive divisor count as proved.
-    fn division(&mut self, prim: Prim, (least, most): (Value, Value), divisor: Value) -> (Value, Value) {
+    fn division(
+        &mut self,
+        prim: Prim,
+        (least, most): (Value, Value),
+        divisor: Value,
+    ) -> (Value, Value) {
         let builder = &mut self.builder;
         let last = builder.with(Prim::Sub, divisor, 1);
         let (low, high) = match prim {
-            Prim::Div | Prim::DivEuclid => (builder.prim(Prim::Div, [least, divisor]), builder.prim(Prim::Div, [most, divisor])),
+            Prim::Div | Prim::DivEuclid => (
+                builder.prim(Prim::Div, [least, divisor]),
+                builder.prim(Prim::Div, [most, divisor]),
+            ),
             _ => (builder.int(0), builder.prim(Prim::Min, [most, last])),
         };
         let signs = [builder.with(Prim::Ge, least, 0), builder.with(Prim::Gt, divisor, 0)];

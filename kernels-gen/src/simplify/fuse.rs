@@ -10,7 +10,10 @@ pub fn siblings(func: &mut Func) -> bool {
 
 /// Joins the branches of a block and of those inside it, and leaves the loops.
 pub fn branches(block: &mut Block) {
-    while fuse_first(block, |a, b| matches!((a, b), (Stmt::If(a), Stmt::If(b)) if a.condition == b.condition)) {}
+    while fuse_first(
+        block,
+        |a, b| matches!((a, b), (Stmt::If(a), Stmt::If(b)) if a.condition == b.condition),
+    ) {}
     block.iter_mut().flat_map(Stmt::blocks_mut).for_each(branches);
 }
 
@@ -33,7 +36,8 @@ fn are_alike(a: &Stmt, b: &Stmt, is_top: bool) -> bool {
         (Stmt::If(a), Stmt::If(b)) => a.condition == b.condition,
         // Kernels are joined only where neither loses any of its parallelism.
         (Stmt::For(first), Stmt::For(second)) => {
-            first.range == second.range && (!is_top || grid(a) == grid(b) && !accumulates(a) && !accumulates(b))
+            first.range == second.range
+                && (!is_top || grid(a) == grid(b) && !accumulates(a) && !accumulates(b))
         }
         _ => false,
     }
@@ -43,7 +47,8 @@ fn are_alike(a: &Stmt, b: &Stmt, is_top: bool) -> bool {
 fn grid(stmt: &Stmt) -> Vec<Range> {
     let Some(each) = stmt.as_loop().filter(|each| each.folds.is_empty()) else { return Vec::new() };
     let mut inner = each.body.iter().filter(|stmt| stmt.has_loop() || stmt.has_write());
-    let rest = if let (Some(only), None) = (inner.next(), inner.next()) { grid(only) } else { Vec::new() };
+    let rest =
+        if let (Some(only), None) = (inner.next(), inner.next()) { grid(only) } else { Vec::new() };
     [each.range].into_iter().chain(rest).collect()
 }
 
@@ -66,7 +71,8 @@ fn fuse_first(block: &mut Block, alike: impl Fn(&Stmt, &Stmt) -> bool) -> bool {
             if !depends && is_partner(&block[second]) {
                 let mut span: Block = block.drain(first..=second).collect();
                 let joined = join(span.remove(0), span.remove(span.len() - 1));
-                let (late, early): (Vec<_>, Vec<_>) = span.into_iter().zip(must_follow).partition(|(_, follows)| *follows);
+                let (late, early): (Vec<_>, Vec<_>) =
+                    span.into_iter().zip(must_follow).partition(|(_, follows)| *follows);
                 let ordered = early.into_iter().chain([(joined, false)]).chain(late);
                 block.splice(first..first, ordered.map(|(stmt, _)| stmt));
                 return true;
@@ -99,14 +105,19 @@ impl Dependants {
     fn add(&mut self, stmt: &Stmt) {
         stmt.results(|value| _ = self.values.insert(value));
         self.has_check |= matches!(stmt, Stmt::Bind { .. } | Stmt::Intrinsic(_));
-        stmt.walk(|stmt| self.buffers.extend(stmt.written().or(stmt.allocated()).map(|buffer| (buffer, is_addition(stmt)))));
+        stmt.walk(|stmt| {
+            self.buffers.extend(
+                stmt.written().or(stmt.allocated()).map(|buffer| (buffer, is_addition(stmt))),
+            )
+        });
     }
 
     fn includes(&self, stmt: &Stmt) -> bool {
         self.has_check
             || stmt.any(|stmt| {
                 let mut depends = self.buffers.iter().any(|&(buffer, only_added)| {
-                    stmt.read() == Some(buffer) || stmt.written() == Some(buffer) && !(only_added && is_addition(stmt))
+                    stmt.read() == Some(buffer)
+                        || stmt.written() == Some(buffer) && !(only_added && is_addition(stmt))
                 });
                 stmt.operands(|value| depends |= self.values.contains(&value));
                 depends
@@ -115,12 +126,18 @@ impl Dependants {
 }
 
 fn join(mut first: Stmt, mut second: Stmt) -> Stmt {
-    if let (Some(kept), Some(dropped)) = (first.as_loop().map(|each| each.var), second.as_loop().map(|each| each.var)) {
+    if let (Some(kept), Some(dropped)) =
+        (first.as_loop().map(|each| each.var), second.as_loop().map(|each| each.var))
+    {
         for_each_stmt_mut(std::slice::from_mut(&mut second), &mut |stmt| {
             stmt.operands_mut(|value| *value = if *value == dropped { kept } else { *value });
         });
     }
-    first.blocks_mut().iter_mut().zip(second.blocks_mut()).for_each(|(kept, added)| kept.append(added));
+    first
+        .blocks_mut()
+        .iter_mut()
+        .zip(second.blocks_mut())
+        .for_each(|(kept, added)| kept.append(added));
     match (&mut first, second) {
         (Stmt::For(kept), Stmt::For(added)) => kept.folds.extend(added.folds),
         (Stmt::If(kept), Stmt::If(added)) => kept.merges.extend(added.merges),

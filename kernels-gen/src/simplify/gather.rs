@@ -5,13 +5,15 @@
 
 use super::{Definitions, free_locals};
 use crate::ir::{
-    Block, BufferId, Builder, Extent, Func, Literal, Expr, Monoid, Needs, Prim, Range, Renaming, Route, Stmt, Turn,
-    Value, Write, block_at, for_each_stmt_mut, retain_stmts, routes,
+    Block, BufferId, Builder, Expr, Extent, Func, Literal, Monoid, Needs, Prim, Range, Renaming,
+    Route, Stmt, Turn, Value, Write, block_at, for_each_stmt_mut, retain_stmts, routes,
 };
 
 pub fn invert_one(func: &mut Func) -> bool {
     let mut candidates = free_locals(func).into_iter().filter(|&(_, zeroed)| zeroed);
-    let Some(inversion) = candidates.find_map(|(buffer, _)| Inversion::of(func, buffer)) else { return false };
+    let Some(inversion) = candidates.find_map(|(buffer, _)| Inversion::of(func, buffer)) else {
+        return false;
+    };
     inversion.apply(func);
     true
 }
@@ -42,10 +44,19 @@ struct Term {
 
 enum Layer {
     /// A loop over this axis of the buffer.
-    Axis { var: Value, axis: usize },
+    Axis {
+        var: Value,
+        axis: usize,
+    },
     /// A loop that the index does not follow.
-    Sum { var: Value, range: Range },
-    Arm { condition: Value, side: usize },
+    Sum {
+        var: Value,
+        range: Range,
+    },
+    Arm {
+        condition: Value,
+        side: usize,
+    },
 }
 
 impl Inversion {
@@ -53,14 +64,21 @@ impl Inversion {
         let (definitions, shape) = (Definitions::of(func), &func[buffer].shape);
         let scope = routes(&func.body, |stmt| stmt.allocated() == Some(buffer)).first()?.depth();
         let sites = routes(&func.body, |stmt| stmt.written() == Some(buffer));
-        let stores: Vec<_> = sites.iter().map(|site| site.store().filter(|store| store.write == Write::Add)).collect::<Option<_>>()?;
+        let stores: Vec<_> = sites
+            .iter()
+            .map(|site| site.store().filter(|store| store.write == Write::Add))
+            .collect::<Option<_>>()?;
 
         let (mut depth, mut owned, mut bare_arms) = (scope, vec![None; shape.len()], Vec::new());
         while let Some(first) = sites.first()
-            && sites.iter().all(|site| site.depth() > depth && site.turns[depth] == first.turns[depth])
+            && sites
+                .iter()
+                .all(|site| site.depth() > depth && site.turns[depth] == first.turns[depth])
         {
             if let Stmt::For(each) = first.at(depth) {
-                let owns = |&axis: &usize| stores.iter().all(|store| definitions.covers(each, shape, &store.index, axis));
+                let owns = |&axis: &usize| {
+                    stores.iter().all(|store| definitions.covers(each, shape, &store.index, axis))
+                };
                 let Some(axis) = (0..shape.len()).find(owns) else { break };
                 owned[axis] = Some(each.var);
             } else {
@@ -70,12 +88,24 @@ impl Inversion {
             }
             depth += 1;
         }
-        let terms: Vec<_> = sites.iter().map(|site| Term::of(func, &definitions, &site.from(depth), &owned)).collect::<Option<_>>()?;
-        if depth == 0 && sites.iter().zip(&terms).all(|(site, term)| term.suits_partial_sums(shape, site)) {
+        let terms: Vec<_> = sites
+            .iter()
+            .map(|site| Term::of(func, &definitions, &site.from(depth), &owned))
+            .collect::<Option<_>>()?;
+        if depth == 0
+            && sites.iter().zip(&terms).all(|(site, term)| term.suits_partial_sums(shape, site))
+        {
             return None;
         }
         let last = sites.last()?;
-        Some(Self { buffer, way_in: last.turns[..depth].to_vec(), owned, after: last.turns[depth].at, bare_arms, terms })
+        Some(Self {
+            buffer,
+            way_in: last.turns[..depth].to_vec(),
+            owned,
+            after: last.turns[depth].at,
+            bare_arms,
+            terms,
+        })
     }
 
     fn apply(self, func: &mut Func) {
@@ -98,7 +128,10 @@ impl Inversion {
         for (turns, at, block) in insertions {
             block_at(&mut func.body, turns).splice(at..at, block);
         }
-        retain_stmts(&mut func.body, &mut |stmt| !matches!(stmt, Stmt::Store(store) if store.buffer == self.buffer && store.write == Write::Add));
+        retain_stmts(
+            &mut func.body,
+            &mut |stmt| !matches!(stmt, Stmt::Store(store) if store.buffer == self.buffer && store.write == Write::Add),
+        );
         for_each_stmt_mut(&mut func.body, &mut |stmt| match stmt {
             Stmt::Alloc { buffer, zeroed } if *buffer == self.buffer => *zeroed = false,
             _ => {}
@@ -112,15 +145,21 @@ impl Term {
         let store = site.store()?;
         let shape = &func[store.buffer].shape;
         let mut open: Vec<_> = (0..shape.len()).filter(|&axis| owned[axis].is_none()).collect();
-        let slices = site.slice(&mut Needs::of(store.index.iter().copied().chain([store.value])).with_checks());
+        let slices = site
+            .slice(&mut Needs::of(store.index.iter().copied().chain([store.value])).with_checks());
         let mut layers = Vec::new();
         for (depth, slice) in slices.into_iter().skip(1).enumerate() {
             let layer = match site.at(depth) {
-                Stmt::For(each) => match open.iter().position(|&axis| definitions.covers(each, shape, &store.index, axis)) {
+                Stmt::For(each) => match open
+                    .iter()
+                    .position(|&axis| definitions.covers(each, shape, &store.index, axis))
+                {
                     Some(found) => Layer::Axis { var: each.var, axis: open.remove(found) },
                     None => Layer::Sum { var: each.var, range: each.range },
                 },
-                Stmt::If(branch) => Layer::Arm { condition: branch.condition, side: site.turns[depth].side },
+                Stmt::If(branch) => {
+                    Layer::Arm { condition: branch.condition, side: site.turns[depth].side }
+                }
                 _ => return None,
             };
             let is_repeated = open.iter().any(|&axis| !is_short(shape[axis]));
@@ -129,7 +168,8 @@ impl Term {
             }
             layers.push((layer, slice));
         }
-        let is_search = open.iter().any(|&axis| !is_short(shape[axis])) && layers.iter().any(|(layer, _)| matches!(layer, Layer::Sum { .. }));
+        let is_search = open.iter().any(|&axis| !is_short(shape[axis]))
+            && layers.iter().any(|(layer, _)| matches!(layer, Layer::Sum { .. }));
         let pinned = open.into_iter().map(|axis| (axis, store.index[axis])).collect();
         (!is_search).then_some(Self { layers, pinned, value: store.value })
     }
@@ -137,10 +177,17 @@ impl Term {
     /// Whether it is like a weight's gradient in a kernel that reads the same rows anyway. Summing
     /// that in parts as the rows go by is cheaper than reading them again.
     fn suits_partial_sums(&self, shape: &[Extent], site: &Route) -> bool {
-        let loops: Vec<_> = self.layers.iter().filter(|(layer, _)| !matches!(layer, Layer::Arm { .. })).map(|(layer, _)| layer).collect();
+        let loops: Vec<_> = self
+            .layers
+            .iter()
+            .filter(|(layer, _)| !matches!(layer, Layer::Arm { .. }))
+            .map(|(layer, _)| layer)
+            .collect();
         matches!(&loops[..], [rows @ .., Layer::Axis { .. }] if !rows.is_empty() && rows.iter().all(|layer| matches!(layer, Layer::Sum { .. })))
             && self.pinned.iter().all(|&(axis, _)| is_short(shape[axis]))
-            && site.at(0).any(|stmt| stmt.written().is_some() && stmt.written() != site.end().written())
+            && site
+                .at(0)
+                .any(|stmt| stmt.written().is_some() && stmt.written() != site.end().written())
     }
 
     /// What this addition gives to the element at `index`.
@@ -148,11 +195,23 @@ impl Term {
         self.through(builder, 0, index, &mut Renaming::default())
     }
 
-    fn through(&self, builder: &mut Builder, depth: usize, index: &[Value], renaming: &mut Renaming) -> Value {
+    fn through(
+        &self,
+        builder: &mut Builder,
+        depth: usize,
+        index: &[Value],
+        renaming: &mut Renaming,
+    ) -> Value {
         let Some((layer, slice)) = self.layers.get(depth) else {
-            let hits: Vec<_> = self.pinned.iter().map(|&(axis, at)| builder.prim(Prim::Eq, [index[axis], renaming.get(at)])).collect();
+            let hits: Vec<_> = self
+                .pinned
+                .iter()
+                .map(|&(axis, at)| builder.prim(Prim::Eq, [index[axis], renaming.get(at)]))
+                .collect();
             let value = renaming.get(self.value);
-            return builder.combine(Prim::And, hits).map_or(value, |hit| builder.or_zero(hit, 0, |_| value));
+            return builder
+                .combine(Prim::And, hits)
+                .map_or(value, |hit| builder.or_zero(hit, 0, |_| value));
         };
         let inside = |builder: &mut Builder, renaming: &mut Renaming| {
             let slice = renaming.block(builder.func, slice);
@@ -164,11 +223,15 @@ impl Term {
                 renaming.values.insert(var, index[axis]);
                 inside(builder, renaming)
             }
-            Layer::Sum { var, range } => builder.fold(Monoid::Sum, renaming.range(range), |builder, position| {
-                renaming.values.insert(var, position);
-                inside(builder, renaming)
-            }),
-            Layer::Arm { condition, side } => builder.or_zero(renaming.get(condition), side, |builder| inside(builder, renaming)),
+            Layer::Sum { var, range } => {
+                builder.fold(Monoid::Sum, renaming.range(range), |builder, position| {
+                    renaming.values.insert(var, position);
+                    inside(builder, renaming)
+                })
+            }
+            Layer::Arm { condition, side } => {
+                builder.or_zero(renaming.get(condition), side, |builder| inside(builder, renaming))
+            }
         }
     }
 }

@@ -27,7 +27,9 @@ pub trait Facts {
     }
 
     fn is_number(&self, value: Value, number: f64) -> bool {
-        self.literal(value).is_some_and(|literal| literal == Literal::float(number) || literal == Literal::Int(number as i64))
+        self.literal(value).is_some_and(|literal| {
+            literal == Literal::float(number) || literal == Literal::Int(number as i64)
+        })
     }
 
     /// The operands, if `value` is the result of `prim`.
@@ -59,8 +61,12 @@ fn same(value: Value) -> Option<Simpler> {
 /// A simpler expression with the same value and the same gradient, if the table has one.
 pub fn simpler(facts: &impl Facts, expr: &Expr, ty: Ty) -> Option<Simpler> {
     match *expr {
-        Expr::Literal(Literal::Int(number)) if ty == Ty::BOOL => literal(Literal::Bool(number != 0)),
-        Expr::Literal(Literal::Float(bits)) if ty == Ty::I64 => literal(Literal::Int(f64::from_bits(bits) as i64)),
+        Expr::Literal(Literal::Int(number)) if ty == Ty::BOOL => {
+            literal(Literal::Bool(number != 0))
+        }
+        Expr::Literal(Literal::Float(bits)) if ty == Ty::I64 => {
+            literal(Literal::Int(f64::from_bits(bits) as i64))
+        }
         Expr::Prim(op, ref operands) => folded(facts, op, operands)
             .or_else(|| logic(facts, op, operands, ty))
             .or_else(|| arithmetic(facts, op, operands, ty))
@@ -130,11 +136,14 @@ fn arithmetic(facts: &impl Facts, op: Prim, operands: &[Value], ty: Ty) -> Optio
     // A written `0.0` is kept, since `-0.0 + 0.0` is `0.0`. The passes write their zeros as integers.
     let is_zero = |value| facts.literal(value) == Some(Literal::Int(0));
     let is_one = |value| facts.is_number(value, 1.0);
-    let is_finite = |value| matches!(facts.literal(value), Some(Literal::Int(_) | Literal::Float(_)));
+    let is_finite =
+        |value| matches!(facts.literal(value), Some(Literal::Int(_) | Literal::Float(_)));
     let negated = |value| Some(facts.operands_of(value, Neg)?[0]);
     match (op, operands) {
         (Cast, &[a]) if facts.func()[a].ty == ty => same(a),
-        (Cast, &[a]) if facts.func().signature.is_float(ty) => literal(Literal::Int(facts.integer(a)?)),
+        (Cast, &[a]) if facts.func().signature.is_float(ty) => {
+            literal(Literal::Int(facts.integer(a)?))
+        }
         (Neg, &[a]) => same(negated(a)?),
         (Add | Sub | SizeAdd | SizeSub, &[a, b]) if is_zero(b) => same(a),
         (Add | SizeAdd, &[a, b]) if is_zero(a) => same(b),
@@ -157,11 +166,19 @@ fn arithmetic(facts: &impl Facts, op: Prim, operands: &[Value], ty: Ty) -> Optio
 fn in_range(facts: &impl Facts, op: Prim, operands: &[Value]) -> Option<Simpler> {
     let &[a, b] = operands else { return None };
     let holds = match (op, facts.range(a), facts.definition(a)) {
-        (Prim::Ge, Some(Range::Over(_)), _) | (Prim::Ge, _, Some(Expr::Query(Query::Size(_)))) => facts.integer(b)? <= 0,
-        (Prim::Ge, Some(Range::Span(start, _)), _) => start == b || facts.integer(start)? >= facts.integer(b)?,
-        (Prim::Lt, Some(Range::Span(_, end)), _) => end == b || facts.integer(end)? <= facts.integer(b)?,
+        (Prim::Ge, Some(Range::Over(_)), _) | (Prim::Ge, _, Some(Expr::Query(Query::Size(_)))) => {
+            facts.integer(b)? <= 0
+        }
+        (Prim::Ge, Some(Range::Span(start, _)), _) => {
+            start == b || facts.integer(start)? >= facts.integer(b)?
+        }
+        (Prim::Lt, Some(Range::Span(_, end)), _) => {
+            end == b || facts.integer(end)? <= facts.integer(b)?
+        }
         (Prim::Lt, Some(Range::Over(Extent::Literal(size))), _) => size <= facts.integer(b)?,
-        (Prim::Lt, Some(Range::Over(Extent::Axis(axis))), _) => facts.definition(b)? == &Expr::Query(Query::Size(axis)),
+        (Prim::Lt, Some(Range::Over(Extent::Axis(axis))), _) => {
+            facts.definition(b)? == &Expr::Query(Query::Size(axis))
+        }
         _ => false,
     };
     holds.then_some(Simpler::Expr(Expr::Literal(Literal::Bool(true))))

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use super::{Definitions, free_locals};
 use crate::ir::{
-    Block, BufferId, Expr, Func, Needs, Prim, Renaming, Role, Route, Stmt, Turn, Value, Write, block_at, routes,
+    Block, BufferId, Expr, Func, Needs, Prim, Renaming, Role, Route, Stmt, Turn, Value, Write,
+    block_at, routes,
 };
 use crate::schedule::analysis::cost;
 
@@ -16,7 +17,9 @@ const REPEATABLE: usize = 24;
 /// Replaces all loads of one local buffer, if any is worth it.
 pub fn inline_one(func: &mut Func) -> bool {
     let mut candidates = free_locals(func).into_iter().rev().filter(|&(_, zeroed)| !zeroed);
-    let Some((buffer, mut edits)) = candidates.find_map(|(buffer, _)| Some((buffer, plan(func, buffer)?))) else {
+    let Some((buffer, mut edits)) =
+        candidates.find_map(|(buffer, _)| Some((buffer, plan(func, buffer)?)))
+    else {
         return false;
     };
     // Each edit moves the statements after it, so the rest are planned again.
@@ -46,7 +49,10 @@ fn plan(func: &Func, buffer: BufferId) -> Option<Vec<Edit>> {
     let scope = routes(&func.body, |stmt| stmt.allocated() == Some(buffer)).first()?.depth();
     let stores = routes(&func.body, |stmt| stmt.written() == Some(buffer));
     let loads = routes(&func.body, |stmt| stmt.read() == Some(buffer));
-    let is_plain = |route: &Route| route.store().is_some_and(|store| store.write == Write::Once) && !route.from(scope).is_conditional();
+    let is_plain = |route: &Route| {
+        route.store().is_some_and(|store| store.write == Write::Once)
+            && !route.from(scope).is_conditional()
+    };
     if loads.is_empty() || !stores.iter().all(is_plain) {
         return None;
     }
@@ -55,13 +61,22 @@ fn plan(func: &Func, buffer: BufferId) -> Option<Vec<Edit>> {
         let Stmt::Let(_, Expr::Load(_, index)) = load.end() else { return None };
         let mut matching = Vec::new();
         for (at, store) in stores.iter().enumerate() {
-            matching.extend(positions(func, &definitions, &store.from(scope), index)?.map(|positions| (at, positions)));
+            matching.extend(
+                positions(func, &definitions, &store.from(scope), index)?
+                    .map(|positions| (at, positions)),
+            );
         }
         sources.push(matching.pop().filter(|_| matching.is_empty())?);
     }
     let readers = |store: usize| sources.iter().filter(|(source, _)| *source == store).count();
     let edit = |(load, (store, positions)): (&Route, &(usize, HashMap<Value, Value>))| {
-        let site = Site { scope, producer: &stores[*store], load, positions, is_only_reader: readers(*store) == 1 };
+        let site = Site {
+            scope,
+            producer: &stores[*store],
+            load,
+            positions,
+            is_only_reader: readers(*store) == 1,
+        };
         site.edit(func)
     };
     loads.iter().zip(&sources).map(edit).collect()
@@ -69,11 +84,19 @@ fn plan(func: &Func, buffer: BufferId) -> Option<Vec<Edit>> {
 
 /// What the producer's loop variables are where it stores at `index`: `Some(None)` if it never
 /// does, and `None` if that cannot be told.
-fn positions(func: &Func, definitions: &Definitions, producer: &Route, index: &[Value]) -> Option<Option<HashMap<Value, Value>>> {
+fn positions(
+    func: &Func,
+    definitions: &Definitions,
+    producer: &Route,
+    index: &[Value],
+) -> Option<Option<HashMap<Value, Value>>> {
     let store = producer.store()?;
     let mut positions = HashMap::new();
     for (axis, (&stored, &loaded)) in store.index.iter().zip(index).enumerate() {
-        if producer.loops().any(|each| definitions.covers(each, &func[store.buffer].shape, &store.index, axis)) {
+        if producer
+            .loops()
+            .any(|each| definitions.covers(each, &func[store.buffer].shape, &store.index, axis))
+        {
             positions.insert(stored, loaded);
         } else if definitions.literal(stored)? != definitions.literal(loaded)? {
             return Some(None);
@@ -119,7 +142,10 @@ impl Site<'_> {
         let (mut depth, mut bound) = (self.scope, Vec::new());
         for (each, slice) in producer.loops().zip(slices.into_iter().skip(1)) {
             let position = self.positions[&each.var];
-            depth = depth.max(1 + (self.scope..self.load.depth()).find(|&at| self.loop_var(at) == Some(position))?);
+            depth = depth.max(
+                1 + (self.scope..self.load.depth())
+                    .find(|&at| self.loop_var(at) == Some(position))?,
+            );
             bound.push(position);
             let is_light = !slice.iter().any(Stmt::has_loop) && cost(&slice) <= CHEAP;
             let mut around = (self.scope..depth).filter_map(|at| self.loop_var(at));
@@ -147,15 +173,21 @@ impl Site<'_> {
     /// The way to the producer, if the load reaches each of its positions and it does nothing else.
     fn whole_move(&self, producer: &Route) -> Option<Vec<Turn>> {
         let load = self.load.from(self.scope);
-        let ranges_agree = producer.loops().all(|own| load.loops().any(|other| other.var == self.positions[&own.var] && other.range == own.range));
+        let ranges_agree = producer.loops().all(|own| {
+            load.loops()
+                .any(|other| other.var == self.positions[&own.var] && other.range == own.range)
+        });
         let (mut writes, mut checks) = (0, 0);
         producer.at(0).walk(|stmt| {
             writes += usize::from(stmt.written().is_some());
             checks += usize::from(matches!(stmt, Stmt::Check(_)));
         });
         let before_store = |depth: usize| producer.blocks[depth][..producer.turns[depth].at].iter();
-        (1..=producer.depth()).flat_map(before_store).for_each(|stmt| stmt.walk(|stmt| checks -= usize::from(matches!(stmt, Stmt::Check(_)))));
-        let is_alone = writes == 1 && checks == 0 && producer.loops().all(|each| each.folds.is_empty());
+        (1..=producer.depth()).flat_map(before_store).for_each(|stmt| {
+            stmt.walk(|stmt| checks -= usize::from(matches!(stmt, Stmt::Check(_))))
+        });
+        let is_alone =
+            writes == 1 && checks == 0 && producer.loops().all(|each| each.folds.is_empty());
         (ranges_agree && is_alone && !load.is_conditional() && load.depth() == producer.depth())
             .then(|| self.producer.turns[..=self.scope].to_vec())
     }
@@ -164,7 +196,8 @@ impl Site<'_> {
 impl Edit {
     fn apply(self, func: &mut Func) {
         let mut renaming = Renaming { values: self.positions, ..Renaming::default() };
-        let parts: Vec<_> = self.parts.iter().map(|(depth, part)| (*depth, renaming.block(func, part))).collect();
+        let parts: Vec<_> =
+            self.parts.iter().map(|(depth, part)| (*depth, renaming.block(func, part))).collect();
         let mut turns = self.load;
         let last = turns.len() - 1;
         if let Stmt::Let(_, expr) = &mut block_at(&mut func.body, &turns[..last])[turns[last].at] {

@@ -3,7 +3,10 @@
 use std::collections::HashSet;
 
 use super::Definitions;
-use crate::ir::{Block, Builder, Extent, Fold, Func, Monoid, Prim, Range, Stmt, Store, Value, Write, for_each_stmt};
+use crate::ir::{
+    Block, Builder, Extent, Fold, Func, Monoid, Prim, Range, Stmt, Store, Value, Write,
+    for_each_stmt,
+};
 
 pub fn accumulations(func: &mut Func) -> bool {
     let mut ranges = std::collections::HashMap::new();
@@ -13,14 +16,22 @@ pub fn accumulations(func: &mut Func) -> bool {
         Stmt::For(each) => _ = ranges.insert(each.var, each.range),
         Stmt::Store(store) => {
             let axes = store.index.iter().copied().zip(func[store.buffer].shape.iter().copied());
-            in_range.extend(axes.filter(|&(position, extent)| match (definitions.literal(position), extent) {
-                (Some(at), Extent::Literal(size)) => (0..size).contains(&at),
-                _ => ranges.get(&position) == Some(&Range::Over(extent)),
+            in_range.extend(axes.filter(|&(position, extent)| {
+                match (definitions.literal(position), extent) {
+                    (Some(at), Extent::Literal(size)) => (0..size).contains(&at),
+                    _ => ranges.get(&position) == Some(&Range::Over(extent)),
+                }
             }));
         }
         _ => {}
     });
-    let is_in_range = |func: &Func, store: &Store| store.index.iter().zip(&func[store.buffer].shape).all(|(&position, &extent)| in_range.contains(&(position, extent)));
+    let is_in_range = |func: &Func, store: &Store| {
+        store
+            .index
+            .iter()
+            .zip(&func[store.buffer].shape)
+            .all(|(&position, &extent)| in_range.contains(&(position, extent)))
+    };
 
     let mut changed = false;
     func.rewrite(|builder, mut stmt| {
@@ -36,7 +47,9 @@ pub fn accumulations(func: &mut Func) -> bool {
             }
             Stmt::If(branch) => {
                 for side in 0..2 {
-                    for mut store in take_invariant(&mut branch.arms[side], None, |store| is_in_range(builder.func, store)) {
+                    for mut store in take_invariant(&mut branch.arms[side], None, |store| {
+                        is_in_range(builder.func, store)
+                    }) {
                         store.value = branch.merge_with_zero(builder.func, side, store.value);
                         lifted.push(store);
                     }
@@ -65,7 +78,11 @@ fn when_not_empty(builder: &mut Builder, range: Range, store: Store) {
 }
 
 /// Takes the additions out of `block` whose buffer and index come from outside it.
-fn take_invariant(block: &mut Block, var: Option<Value>, allow: impl Fn(&Store) -> bool) -> Vec<Store> {
+fn take_invariant(
+    block: &mut Block,
+    var: Option<Value>,
+    allow: impl Fn(&Store) -> bool,
+) -> Vec<Store> {
     let mut own: HashSet<_> = var.into_iter().collect();
     block.iter().for_each(|stmt| stmt.results(|value| _ = own.insert(value)));
     let buffers: Vec<_> = block.iter().filter_map(Stmt::allocated).collect();
@@ -76,5 +93,7 @@ fn take_invariant(block: &mut Block, var: Option<Value>, allow: impl Fn(&Store) 
             && allow(store))
     };
     let taken = block.extract_if(.., is_invariant);
-    taken.filter_map(|stmt| if let Stmt::Store(store) = stmt { Some(store) } else { None }).collect()
+    taken
+        .filter_map(|stmt| if let Stmt::Store(store) = stmt { Some(store) } else { None })
+        .collect()
 }

@@ -17,7 +17,9 @@ pub(crate) use dead::remove_dead;
 pub(crate) use number::{Stage, number};
 pub(crate) use sink::sink;
 
-use crate::ir::{BufferId, Expr, Extent, Func, Literal, Loop, Range, Role, Stmt, Table, Value, for_each_stmt};
+use crate::ir::{
+    BufferId, Expr, Extent, Func, Literal, Loop, Range, Role, Stmt, Table, Value, for_each_stmt,
+};
 
 /// Fuses what the author built in steps, and keeps all that differentiation needs.
 pub fn before_differentiation(func: &mut Func) {
@@ -57,7 +59,9 @@ pub(crate) fn tidy(func: &mut Func, stage: Stage) {
 fn free_locals(func: &Func) -> Vec<(BufferId, bool)> {
     let (mut locals, mut named) = (Vec::new(), Vec::new());
     for_each_stmt(&func.body, &mut |stmt| match stmt {
-        Stmt::Alloc { buffer, zeroed } if func[*buffer].role == Role::Local => locals.push((*buffer, *zeroed)),
+        Stmt::Alloc { buffer, zeroed } if func[*buffer].role == Role::Local => {
+            locals.push((*buffer, *zeroed))
+        }
         Stmt::Custom(custom) => named.extend(custom.inputs.iter().chain(&custom.outputs)),
         _ => {}
     });
@@ -96,7 +100,8 @@ impl<'a> Definitions<'a> {
             && match (each.range, buffer[position]) {
                 (Range::Over(extent), own) => extent == own,
                 (Range::Span(start, end), Extent::Axis(axis)) => {
-                    self.literal(start) == Some(0) && self.get(end) == Some(&Expr::Lookup(Table::ItemSizes(axis), index[0]))
+                    self.literal(start) == Some(0)
+                        && self.get(end) == Some(&Expr::Lookup(Table::ItemSizes(axis), index[0]))
                 }
                 _ => false,
             }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::identities::{Facts, Simpler, simpler};
 use crate::ir::{
-    Block, Branch, BufferId, Builder, Check, Expr, Extent, Fold, Func, Literal, Loop, Monoid, Prim, Range,
-    Renaming, Role, Stmt, Ty, Value, for_each_stmt, for_each_stmt_mut,
+    Block, Branch, BufferId, Builder, Check, Expr, Extent, Fold, Func, Literal, Loop, Monoid, Prim,
+    Range, Renaming, Role, Stmt, Ty, Value, for_each_stmt, for_each_stmt_mut,
 };
 use crate::signature::Passing;
 
@@ -183,7 +183,9 @@ impl Numbering<'_> {
                 }
                 Stmt::Bind { .. } | Stmt::Intrinsic(_) | Stmt::Custom(_) => {
                     for inner in stmt.blocks_mut() {
-                        for_each_stmt_mut(inner, &mut |stmt| stmt.operands_mut(|value| *value = self.resolve(*value)));
+                        for_each_stmt_mut(inner, &mut |stmt| {
+                            stmt.operands_mut(|value| *value = self.resolve(*value))
+                        });
                     }
                     self.pin(0, here);
                     self.place(stmt, here);
@@ -194,7 +196,11 @@ impl Numbering<'_> {
 
     fn define(&mut self, value: Value, mut expr: Expr) {
         let ty = self.func[value].ty;
-        if let (Stage::Final, Expr::Derivative { value: inner, .. } | Expr::Keep { value: inner, .. }) = (self.stage, &expr) {
+        if let (
+            Stage::Final,
+            Expr::Derivative { value: inner, .. } | Expr::Keep { value: inner, .. },
+        ) = (self.stage, &expr)
+        {
             return self.replace(value, *inner);
         }
         while let Some(simpler) = simpler(self, &expr, ty) {
@@ -229,7 +235,8 @@ impl Numbering<'_> {
             Expr::Lookup(_, position) => matches!(self.range(*position), Some(Range::Over(_))),
             _ => true,
         };
-        let may_have_gradient = self.func.signature.may_be_float(ty) && !matches!(expr, Expr::Literal(_) | Expr::Query(_));
+        let may_have_gradient = self.func.signature.may_be_float(ty)
+            && !matches!(expr, Expr::Literal(_) | Expr::Query(_));
         if self.stage == Stage::Differentiable && may_have_gradient {
             floor = floor.max(self.innermost_arm());
         }
@@ -244,7 +251,11 @@ impl Numbering<'_> {
     /// Whether only a branch says that the buffer holds anything.
     fn may_be_unwritten(&self, buffer: BufferId) -> bool {
         match self.func[buffer].role {
-            Role::Input(param) => self.func.signature.tensors().any(|(at, tensor)| at == param && tensor.passing == Passing::Optional),
+            Role::Input(param) => self
+                .func
+                .signature
+                .tensors()
+                .any(|(at, tensor)| at == param && tensor.passing == Passing::Optional),
             Role::Saved(_) => true,
             _ => false,
         }
@@ -252,12 +263,16 @@ impl Numbering<'_> {
 
     /// Whether an index is in range by its axes alone, whatever was checked or tested before.
     fn is_in_range(&self, buffer: BufferId, index: &[Value]) -> bool {
-        index.iter().zip(&self.func[buffer].shape).all(|(&position, &extent)| match (self.definition(position), extent) {
-            (Some(&Expr::Literal(Literal::Int(at))), Extent::Literal(size)) => (0..size).contains(&at),
-            (Some(&Expr::Stretch { group, position, .. }), Extent::Broadcast(_)) => {
-                self.range(position) == Some(Range::Over(Extent::Axis(group)))
+        index.iter().zip(&self.func[buffer].shape).all(|(&position, &extent)| {
+            match (self.definition(position), extent) {
+                (Some(&Expr::Literal(Literal::Int(at))), Extent::Literal(size)) => {
+                    (0..size).contains(&at)
+                }
+                (Some(&Expr::Stretch { group, position, .. }), Extent::Broadcast(_)) => {
+                    self.range(position) == Some(Range::Over(Extent::Axis(group)))
+                }
+                _ => self.range(position) == Some(Range::Over(extent)),
             }
-            _ => self.range(position) == Some(Range::Over(extent)),
         })
     }
 
@@ -274,13 +289,17 @@ impl Numbering<'_> {
             let term = self.resolve(fold.term);
             match folds.iter().find(|other| (other.monoid, other.term) == (fold.monoid, term)) {
                 Some(same) => self.replace(fold.result, same.result),
-                None if fold.monoid == Monoid::Sum && self.is_number(term, 0.0) => self.replace(fold.result, term),
+                None if fold.monoid == Monoid::Sum && self.is_number(term, 0.0) => {
+                    self.replace(fold.result, term)
+                }
                 None => folds.push(Fold { term, ..fold }),
             }
         }
         let mut target = scope.reach;
         let stmt = Stmt::For(Loop { var, range, body: scope.block, folds });
-        stmt.operands(|value| target = target.max(Some(self.level(value)).filter(|&at| at < level).unwrap_or(0)));
+        stmt.operands(|value| {
+            target = target.max(Some(self.level(value)).filter(|&at| at < level).unwrap_or(0))
+        });
         if self.stage == Stage::Differentiable {
             target = target.max(self.innermost_arm());
         }
@@ -293,10 +312,14 @@ impl Numbering<'_> {
             Range::Span(start, end) => self.integer(start)?..self.integer(end)?,
             Range::Over(_) => return None,
         };
-        let count = positions.end.checked_sub(positions.start).filter(|count| (1..=UNROLL_POSITIONS).contains(count))?;
+        let count = positions
+            .end
+            .checked_sub(positions.start)
+            .filter(|count| (1..=UNROLL_POSITIONS).contains(count))?;
         let mut statements = 0;
         for_each_stmt(&each.body, &mut |_| statements += 1);
-        (self.stage == Stage::Final && statements * count as usize <= UNROLL_STATEMENTS).then_some(positions)
+        (self.stage == Stage::Final && statements * count as usize <= UNROLL_STATEMENTS)
+            .then_some(positions)
     }
 
     fn unroll(&mut self, each: &Loop, positions: std::ops::Range<i64>) {
@@ -311,13 +334,17 @@ impl Numbering<'_> {
             builder.block.extend(body);
             for (state, fold) in states.iter_mut().zip(&each.folds) {
                 let next = (renaming.get(fold.term), at);
-                *state = Some(state.map_or(next, |so_far| builder.fold_step(fold.monoid, so_far, next)));
+                *state =
+                    Some(state.map_or(next, |so_far| builder.fold_step(fold.monoid, so_far, next)));
             }
         }
         let block = builder.take();
         self.block(block);
         for ((total, at), fold) in states.into_iter().flatten().zip(&each.folds) {
-            self.replace(fold.result, self.resolve(if fold.monoid.gives_position() { at } else { total }));
+            self.replace(
+                fold.result,
+                self.resolve(if fold.monoid.gives_position() { at } else { total }),
+            );
         }
     }
 
@@ -325,7 +352,11 @@ impl Numbering<'_> {
         let mut truths = self.scopes.iter().flat_map(|scope| &scope.truths);
         match self.definition(condition) {
             Some(Expr::Literal(Literal::Bool(truth))) => Some(*truth),
-            Some(Expr::Prim(Prim::And, both)) if both.iter().all(|&part| self.truth(part) == Some(true)) => Some(true),
+            Some(Expr::Prim(Prim::And, both))
+                if both.iter().all(|&part| self.truth(part) == Some(true)) =>
+            {
+                Some(true)
+            }
             _ => truths.find(|(known, _)| *known == condition).map(|&(_, truth)| truth),
         }
     }
@@ -343,7 +374,8 @@ impl Numbering<'_> {
     fn learn(&mut self, level: usize, condition: Value, truth: bool) {
         self.scopes[level].truths.push((condition, truth));
         match (self.definition(condition).cloned(), truth) {
-            (Some(Expr::Prim(Prim::And, parts)), true) | (Some(Expr::Prim(Prim::Or, parts)), false) => {
+            (Some(Expr::Prim(Prim::And, parts)), true)
+            | (Some(Expr::Prim(Prim::Or, parts)), false) => {
                 parts.into_iter().for_each(|part| self.learn(level, part, truth));
             }
             (Some(Expr::Prim(Prim::Not, parts)), _) => self.learn(level, parts[0], !truth),
@@ -356,7 +388,9 @@ impl Numbering<'_> {
         if let Some(truth) = self.rely_on(condition) {
             let side = usize::from(!truth);
             self.block(std::mem::take(&mut arms[side]));
-            return old_merges.iter().for_each(|merge| self.replace(merge.result, self.resolve(merge.from[side])));
+            return old_merges
+                .iter()
+                .for_each(|merge| self.replace(merge.result, self.resolve(merge.from[side])));
         }
         for (side, arm) in arms.iter_mut().enumerate() {
             let old = std::mem::take(arm);
@@ -366,12 +400,15 @@ impl Numbering<'_> {
             });
             *arm = scope.block;
         }
-        let (here, mut merges, mut selects) = (self.here(), Vec::<crate::ir::Merge>::new(), Vec::new());
+        let (here, mut merges, mut selects) =
+            (self.here(), Vec::<crate::ir::Merge>::new(), Vec::new());
         for mut merge in old_merges {
             merge.from = merge.from.map(|from| self.resolve(from));
             match merges.iter().find(|other| other.from == merge.from) {
                 Some(same) => self.replace(merge.result, same.result),
-                None if merge.from.iter().all(|&from| self.level(from) <= here) => selects.push(merge),
+                None if merge.from.iter().all(|&from| self.level(from) <= here) => {
+                    selects.push(merge)
+                }
                 None => merges.push(merge),
             }
         }
@@ -379,7 +416,10 @@ impl Numbering<'_> {
             self.place(Stmt::If(Branch { condition, arms, merges }), here);
         }
         for merge in selects {
-            self.define(merge.result, Expr::Prim(Prim::Select, vec![condition, merge.from[0], merge.from[1]]));
+            self.define(
+                merge.result,
+                Expr::Prim(Prim::Select, vec![condition, merge.from[0], merge.from[1]]),
+            );
         }
     }
 
@@ -390,7 +430,10 @@ impl Numbering<'_> {
             return;
         }
         let here = self.here();
-        let mut needed = check.values.iter().fold(self.level(check.holds), |level, &value| level.max(self.level(value)));
+        let mut needed = check
+            .values
+            .iter()
+            .fold(self.level(check.holds), |level, &value| level.max(self.level(value)));
         let (original, mut level) = (check.holds, here);
         while level > needed {
             let entry = self.scopes[level].entry;

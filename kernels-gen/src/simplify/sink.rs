@@ -23,13 +23,21 @@ pub fn sink(block: &mut Block, yielded: &[Value]) {
     let mut own = HashSet::new();
     block.iter().for_each(|stmt| stmt.results(|value| _ = own.insert(value)));
     // Only a condition from outside the block is likely to be the same in all lanes.
-    let selects: Vec<_> = (0..block.len()).filter(|&at| select(&block[at]).is_some_and(|branch| !own.contains(&branch.condition))).collect();
+    let selects: Vec<_> = (0..block.len())
+        .filter(|&at| select(&block[at]).is_some_and(|branch| !own.contains(&branch.condition)))
+        .collect();
     let homes = find_homes(block, yielded, &selects);
     let skipped = |select: usize| -> usize {
         let is_in_arm = |home: &Need| matches!(home, Need::Arm { at, .. } if *at == select);
-        block.iter().zip(&homes).filter(|(_, home)| is_in_arm(home)).map(|(stmt, _)| cost(std::slice::from_ref(stmt))).sum()
+        block
+            .iter()
+            .zip(&homes)
+            .filter(|(_, home)| is_in_arm(home))
+            .map(|(stmt, _)| cost(std::slice::from_ref(stmt)))
+            .sum()
     };
-    let branches: Vec<_> = selects.into_iter().filter(|&at| skipped(at) >= WORTH_A_BRANCH).collect();
+    let branches: Vec<_> =
+        selects.into_iter().filter(|&at| skipped(at) >= WORTH_A_BRANCH).collect();
     for at in branches {
         block[at] = select(&block[at]).map_or_else(|| block[at].clone(), Stmt::If);
     }
@@ -47,7 +55,9 @@ pub fn sink(block: &mut Block, yielded: &[Value]) {
 
     for stmt in block {
         match stmt {
-            Stmt::For(each) => sink(&mut each.body, &each.folds.iter().map(|fold| fold.term).collect::<Vec<_>>()),
+            Stmt::For(each) => {
+                sink(&mut each.body, &each.folds.iter().map(|fold| fold.term).collect::<Vec<_>>())
+            }
             Stmt::If(Branch { arms, merges, .. }) => {
                 for (side, arm) in arms.iter_mut().enumerate() {
                     sink(arm, &merges.iter().map(|merge| merge.from[side]).collect::<Vec<_>>());
@@ -67,12 +77,15 @@ fn select(stmt: &Stmt) -> Option<Branch> {
 
 /// Where each statement belongs, if those at `selects` were branches too.
 fn find_homes(block: &[Stmt], yielded: &[Value], selects: &[usize]) -> Vec<Need> {
-    let mut needs: HashMap<Value, Need> = yielded.iter().map(|&value| (value, Need::Always)).collect();
+    let mut needs: HashMap<Value, Need> =
+        yielded.iter().map(|&value| (value, Need::Always)).collect();
     let mut homes = vec![Need::Always; block.len()];
     for (at, stmt) in block.iter().enumerate().rev() {
         let mut wanted = Vec::new();
         stmt.results(|value| wanted.extend(needs.get(&value)));
-        let is_movable = !stmt.has_write() && !stmt.has_check() && !matches!(stmt, Stmt::Let(_, Expr::Literal(_) | Expr::Query(_)));
+        let is_movable = !stmt.has_write()
+            && !stmt.has_check()
+            && !matches!(stmt, Stmt::Let(_, Expr::Literal(_) | Expr::Query(_)));
         if let [first, rest @ ..] = &wanted[..]
             && is_movable
             && rest.iter().all(|other| other == first)
@@ -80,7 +93,10 @@ fn find_homes(block: &[Stmt], yielded: &[Value], selects: &[usize]) -> Vec<Need>
             homes[at] = *first;
         }
         let mut note = |value: Value, need: Need| {
-            needs.entry(value).and_modify(|known| *known = if *known == need { need } else { Need::Always }).or_insert(need);
+            needs
+                .entry(value)
+                .and_modify(|known| *known = if *known == need { need } else { Need::Always })
+                .or_insert(need);
         };
         let as_branch = if selects.contains(&at) { select(stmt) } else { None };
         let branch = if let Stmt::If(branch) = stmt { Some(branch) } else { as_branch.as_ref() };
@@ -88,8 +104,15 @@ fn find_homes(block: &[Stmt], yielded: &[Value], selects: &[usize]) -> Vec<Need>
             Some(branch) => {
                 note(branch.condition, Need::Always);
                 for (side, arm) in branch.arms.iter().enumerate() {
-                    branch.merges.iter().for_each(|merge| note(merge.from[side], Need::Arm { at, side }));
-                    arm.iter().for_each(|inner| inner.walk(|inner| inner.operands(|value| note(value, Need::Arm { at, side }))));
+                    branch
+                        .merges
+                        .iter()
+                        .for_each(|merge| note(merge.from[side], Need::Arm { at, side }));
+                    arm.iter().for_each(|inner| {
+                        inner.walk(|inner| {
+                            inner.operands(|value| note(value, Need::Arm { at, side }))
+                        })
+                    });
                 }
             }
             None => stmt.walk(|inner| inner.operands(|value| note(value, homes[at]))),

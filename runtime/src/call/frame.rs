@@ -8,7 +8,7 @@ use crate::cpu::threads;
 use crate::device::Device;
 use crate::element::DType;
 use crate::error::{Error, Result};
-use crate::simd::CpuKernel;
+use crate::simd::{CpuKernel, One, V};
 use crate::tensor::DynTensor;
 
 /// A count, then up to eight pairs of size and stride.
@@ -110,6 +110,11 @@ impl<'a> Frame<'a> {
     fn is_float(&self, param: usize) -> bool {
         let kind = &self.binding.interface.params[param].kind;
         matches!(*kind, ParamKind::Scalar { ty: Some(ty), .. } if self.dtype(ty).is_float())
+    }
+
+    /// A float of the host, rounded as a kernel of this call would hold it.
+    pub fn rounded(&self, ty: TypeRef, value: V<One, f64>) -> V<One, f64> {
+        if self.dtype(ty) == DType::F64 { value } else { value.cast::<f32>().cast() }
     }
 
     /// Whether an optional parameter was given.

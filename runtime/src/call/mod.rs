@@ -17,6 +17,7 @@ mod frame;
 mod infer;
 pub mod interface;
 mod intrinsics;
+mod launch_cpu;
 mod launch_cuda;
 mod mismatch;
 mod op;

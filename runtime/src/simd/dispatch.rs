@@ -9,8 +9,6 @@ pub struct Task {
     pub start: i64,
     /// One past its last position.
     pub end: i64,
-    /// Which piece this is.
-    pub index: i64,
     /// Memory that nothing else uses while the piece runs.
     pub scratch: *mut u8,
 }

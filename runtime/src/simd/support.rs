@@ -32,7 +32,11 @@ pub fn from_word<C: Lane>(word: u64) -> V<One, C> {
 /// The inverse of [`from_word`].
 #[inline(always)]
 pub fn to_word<C: Lane>(value: V<One, C>) -> u64 {
-    if C::DTYPE.is_float() { value.cast::<f64>().get().to_bits() } else { value.cast::<i64>().get() as u64 }
+    if C::DTYPE.is_float() {
+        value.cast::<f64>().get().to_bits()
+    } else {
+        value.cast::<i64>().get() as u64
+    }
 }
 
 macro_rules! size_arithmetic {
@@ -70,7 +74,8 @@ pub fn capped_mul(a: i64, b: i64) -> i64 {
 #[inline]
 pub unsafe fn stretched(layout: *const u64, position: i64) -> i64 {
     // SAFETY: the caller's promise.
-    let pairs = unsafe { std::slice::from_raw_parts(layout.add(1).cast::<[u64; 2]>(), *layout as usize) };
+    let pairs =
+        unsafe { std::slice::from_raw_parts(layout.add(1).cast::<[u64; 2]>(), *layout as usize) };
     let (mut rest, mut offset) = (position as u64, 0u64);
     for &[size, stride] in pairs {
         let outer = if rest < size { 0 } else { rest / size.max(1) };
@@ -148,7 +153,8 @@ impl Scratch {
     #[inline(always)]
     pub fn take<T>(&mut self, length: i64) -> *mut T {
         let start = self.0;
-        self.0 = start.wrapping_add((length as usize).wrapping_mul(size_of::<T>()).wrapping_add(63) & !63);
+        self.0 = start
+            .wrapping_add((length as usize).wrapping_mul(size_of::<T>()).wrapping_add(63) & !63);
         start.cast()
     }
 }
@@ -160,7 +166,12 @@ impl<S: Simd, C: Lane> V<S, C> {
     ///
     /// As for those.
     #[inline(always)]
-    pub unsafe fn put<T: Element<Compute = C>>(self, ptr: *mut T, active: impl Active<S>, streams: bool) {
+    pub unsafe fn put<T: Element<Compute = C>>(
+        self,
+        ptr: *mut T,
+        active: impl Active<S>,
+        streams: bool,
+    ) {
         // SAFETY: the caller's promise.
         unsafe { if streams { self.stream(ptr, active) } else { self.store(ptr, active) } }
     }

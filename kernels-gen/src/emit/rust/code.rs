@@ -9,8 +9,29 @@ use crate::signature::Signature;
 
 /// Words that generated code uses itself.
 const RESERVED: &[&str] = &[
-    "active", "args", "at", "element", "frame", "from_word", "report", "scratch", "steps", "stretched", "task", "to_word",
-    "walk", "words", "size_add", "size_sub", "size_mul", "size_div", "capped_mul", "stream_fence", "prefetch", "lane", "old",
+    "active",
+    "args",
+    "at",
+    "element",
+    "frame",
+    "from_word",
+    "report",
+    "scratch",
+    "steps",
+    "stretched",
+    "task",
+    "to_word",
+    "walk",
+    "words",
+    "size_add",
+    "size_sub",
+    "size_mul",
+    "size_div",
+    "capped_mul",
+    "stream_fence",
+    "prefetch",
+    "lane",
+    "old",
 ];
 
 /// How a value is held.
@@ -70,11 +91,20 @@ impl<'a> Code<'a> {
 
     /// An identifier that is like `wanted` and that nothing else has.
     pub fn fresh(&mut self, wanted: &str) -> String {
-        let word: String = wanted.trim_start_matches("r#").chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' }).collect();
+        let word: String = wanted
+            .trim_start_matches("r#")
+            .chars()
+            .map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' })
+            .collect();
         let word = word.trim_matches('_');
-        let stem = if word.starts_with(|c: char| c.is_ascii_alphabetic()) { word.to_owned() } else { format!("v{word}") };
+        let stem = if word.starts_with(|c: char| c.is_ascii_alphabetic()) {
+            word.to_owned()
+        } else {
+            format!("v{word}")
+        };
         let is_taken = self.taken.contains(&stem) || stem == "v" || is_keyword(&stem);
-        let name = if is_taken { format!("{stem}_{}", self.taken.len() - RESERVED.len()) } else { stem };
+        let name =
+            if is_taken { format!("{stem}_{}", self.taken.len() - RESERVED.len()) } else { stem };
         if self.taken.insert(name.clone()) { name } else { self.fresh(&name) }
     }
 
@@ -128,7 +158,9 @@ impl<'a> Code<'a> {
         match extent {
             Extent::Literal(size) => format!("{size}i64"),
             Extent::Value(size) if self.is_host => self.get(size, Form::Plain),
-            Extent::Axis(axis) | Extent::Broadcast(axis) if self.is_host => format!("frame.size({})", axis.index()),
+            Extent::Axis(axis) | Extent::Broadcast(axis) if self.is_host => {
+                format!("frame.size({})", axis.index())
+            }
             _ => self.argument(Argument::Size(extent)),
         }
     }
@@ -140,7 +172,10 @@ impl<'a> Code<'a> {
 
 /// Stands for what a pass failed to provide, so that the bug shows as a compile error.
 pub fn missing(what: impl std::fmt::Debug) -> String {
-    format!("::core::compile_error!(\"opsmith lost track of {}; please report this op\")", format!("{what:?}").escape_default())
+    format!(
+        "::core::compile_error!(\"opsmith lost track of {}; please report this op\")",
+        format!("{what:?}").escape_default()
+    )
 }
 
 /// The author's name for a type parameter, unless generated code has a type of that name.

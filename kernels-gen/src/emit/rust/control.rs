@@ -18,7 +18,9 @@ impl Code<'_> {
                 Stmt::If(branch) if self.varies(branch.condition) => self.masked_branch(branch),
                 Stmt::If(branch) => self.branch(branch),
                 Stmt::Check(check) => self.check(check),
-                Stmt::Alloc { buffer, zeroed } if !self.is_host => self.start_life(*buffer, *zeroed),
+                Stmt::Alloc { buffer, zeroed } if !self.is_host => {
+                    self.start_life(*buffer, *zeroed)
+                }
                 Stmt::Alloc { .. } | Stmt::Bind { .. } | Stmt::Intrinsic(_) => self.host_stmt(stmt),
                 Stmt::Custom(_) => self.line(missing("a custom backward") + ";"),
             }
@@ -39,11 +41,16 @@ impl Code<'_> {
         for fold in &each.folds {
             let name = self.fresh(&format!("{:?}", fold.monoid));
             let level = if form == Form::Lanes { "S" } else { "One" };
-            self.line(format!("let mut {name} = {:?}::<{level}, {}>::new();", fold.monoid, self.compute_type(self.func[fold.term].ty)));
+            self.line(format!(
+                "let mut {name} = {:?}::<{level}, {}>::new();",
+                fold.monoid,
+                self.compute_type(self.func[fold.term].ty)
+            ));
             accumulators.push(name);
         }
         let range = self.range(each.range);
-        let var = self.declare(each.var, if form == Form::Lanes { Form::Stepping } else { Form::Plain });
+        let var =
+            self.declare(each.var, if form == Form::Lanes { Form::Stepping } else { Form::Plain });
         if form == Form::Lanes {
             let copies = if cost(&each.body) <= WORTH_TWO_COPIES { "lanes" } else { "lanes_once" };
             self.line(format!("{copies}!(S, {range}, |{var}, active| {{"));
@@ -53,28 +60,46 @@ impl Code<'_> {
         }
         self.block(&each.body);
         for (fold, name) in each.folds.iter().zip(&accumulators) {
-            let position = if fold.monoid.gives_position() { format!("{var}, ") } else { String::new() };
-            self.line(format!("{name}.push({}, {position}{});", self.get(fold.term, form), self.active()));
+            let position =
+                if fold.monoid.gives_position() { format!("{var}, ") } else { String::new() };
+            self.line(format!(
+                "{name}.push({}, {position}{});",
+                self.get(fold.term, form),
+                self.active()
+            ));
         }
         self.lanes = None;
         self.line(if form == Form::Lanes { "});" } else { "}" });
         for (fold, accumulator) in each.folds.iter().zip(accumulators) {
             let form = self.form_of(fold.result);
             let name = self.declare(fold.result, form);
-            self.line(format!("let {name} = {accumulator}.across(){};", if form == Form::Plain { ".get()" } else { "" }));
+            self.line(format!(
+                "let {name} = {accumulator}.across(){};",
+                if form == Form::Plain { ".get()" } else { "" }
+            ));
         }
     }
 
     fn branch(&mut self, branch: &Branch) {
         let forms: Vec<_> = branch.merges.iter().map(|merge| self.form_of(merge.result)).collect();
-        let names: Vec<_> = branch.merges.iter().zip(&forms).map(|(merge, &form)| self.declare(merge.result, form)).collect();
+        let names: Vec<_> = branch
+            .merges
+            .iter()
+            .zip(&forms)
+            .map(|(merge, &form)| self.declare(merge.result, form))
+            .collect();
         self.line(format!("{}if {} {{", binding(&names), self.plain(branch.condition)));
         for (side, arm) in branch.arms.iter().enumerate() {
             if side == 1 && !(arm.is_empty() && names.is_empty()) {
                 self.line("} else {");
             }
             self.block(arm);
-            let values: Vec<_> = branch.merges.iter().zip(&forms).map(|(merge, &form)| self.get(merge.from[side], form)).collect();
+            let values: Vec<_> = branch
+                .merges
+                .iter()
+                .zip(&forms)
+                .map(|(merge, &form)| self.get(merge.from[side], form))
+                .collect();
             self.text += &tuple(&values);
         }
         self.line("};");
@@ -87,21 +112,37 @@ impl Code<'_> {
         for (side, arm) in branch.arms.iter().enumerate() {
             let names: Vec<_> = branch.merges.iter().map(|_| self.fresh("arm")).collect();
             let mask = self.fresh("taken");
-            self.line(format!("let {mask} = {condition}{}.and(Active::<S>::mask({active}));", if side == 0 { "" } else { ".not()" }));
-            let is_empty = arm.iter().all(|stmt| matches!(stmt, Stmt::Let(_, crate::ir::Expr::Literal(_))));
-            self.line(format!("{}{}{{", binding(&names), if is_empty { String::new() } else { format!("if {mask}.any() ") }));
+            self.line(format!(
+                "let {mask} = {condition}{}.and(Active::<S>::mask({active}));",
+                if side == 0 { "" } else { ".not()" }
+            ));
+            let is_empty =
+                arm.iter().all(|stmt| matches!(stmt, Stmt::Let(_, crate::ir::Expr::Literal(_))));
+            self.line(format!(
+                "{}{}{{",
+                binding(&names),
+                if is_empty { String::new() } else { format!("if {mask}.any() ") }
+            ));
             self.set_active(&mask);
             self.block(arm);
             self.set_active(&active);
-            let values: Vec<_> = branch.merges.iter().map(|merge| self.get(merge.from[side], Form::Lanes)).collect();
+            let values: Vec<_> =
+                branch.merges.iter().map(|merge| self.get(merge.from[side], Form::Lanes)).collect();
             let zeros: Vec<_> = values.iter().map(|_| "V::int(0)".to_owned()).collect();
-            let otherwise = if is_empty || names.is_empty() { String::new() } else { format!(" else {{ {} }}", tuple(&zeros)) };
+            let otherwise = if is_empty || names.is_empty() {
+                String::new()
+            } else {
+                format!(" else {{ {} }}", tuple(&zeros))
+            };
             self.line(format!("{}}}{otherwise};", tuple(&values)));
             results.push(names);
         }
         for (at, merge) in branch.merges.iter().enumerate() {
             let name = self.declare(merge.result, Form::Lanes);
-            self.line(format!("let {name} = {condition}.select({}, {});", results[0][at], results[1][at]));
+            self.line(format!(
+                "let {name} = {condition}.select({}, {});",
+                results[0][at], results[1][at]
+            ));
         }
     }
 
@@ -116,18 +157,32 @@ impl Code<'_> {
         let fault = format!("{}, &[{}]", check.fault.index(), words.join(", "));
         let is_vector = |value: &Value| self.varies(*value);
         if self.is_host {
-            self.line(format!("if !{} {{ return Err(frame.fault({fault})); }}", self.plain(check.holds)));
+            self.line(format!(
+                "if !{} {{ return Err(frame.fault({fault})); }}",
+                self.plain(check.holds)
+            ));
         } else if is_vector(&check.holds) || check.values.iter().any(is_vector) {
-            let bad = format!("{}.not().and(Active::<S>::mask({})).bits()", self.get(check.holds, Form::Lanes), self.active());
+            let bad = format!(
+                "{}.not().and(Active::<S>::mask({})).bits()",
+                self.get(check.holds, Form::Lanes),
+                self.active()
+            );
             self.line(format!("if let Some(lane) = LanesOf({bad}).next() {{ return report(args, task, {fault}); }}"));
         } else {
-            self.line(format!("if !{} {{ return report(args, task, {fault}); }}", self.plain(check.holds)));
+            self.line(format!(
+                "if !{} {{ return report(args, task, {fault}); }}",
+                self.plain(check.holds)
+            ));
         }
     }
 
     /// The product of a shape's sizes.
     pub fn length(&self, shape: &[Extent]) -> String {
-        shape.iter().map(|&extent| self.size(extent)).reduce(|a, b| format!("at({a}, {b}, 0)")).unwrap_or_else(|| "1".to_owned())
+        shape
+            .iter()
+            .map(|&extent| self.size(extent))
+            .reduce(|a, b| format!("at({a}, {b}, 0)"))
+            .unwrap_or_else(|| "1".to_owned())
     }
 }
 

@@ -4,10 +4,13 @@ use std::collections::{HashMap, HashSet};
 
 use super::code::{Code, Form, missing, type_ref};
 use super::scalar::table_ref;
-use crate::ir::{BufferId, Expr, Extent, Func, Intrinsic, IntrinsicKind, Range, Role, Stmt, Ty, Value};
+use crate::ir::{
+    BufferId, Expr, Extent, Func, Intrinsic, IntrinsicKind, Range, Role, Stmt, Ty, Value,
+};
 use crate::plan::{Argument, Plan, STRETCH_WORDS, Step};
 
-const HEAD: &str = "#[inline]\n#[allow(unused_variables, unused_parens, unused_braces, unused_comparisons)]";
+const HEAD: &str =
+    "#[inline]\n#[allow(unused_variables, unused_parens, unused_braces, unused_comparisons)]";
 
 /// A function of scalars, checks and sizes alone.
 pub fn shapes(name: &str, func: &Func) -> String {
@@ -29,8 +32,14 @@ pub fn shapes(name: &str, func: &Func) -> String {
 
 /// `first_cuda` is the position of the plan's first kernel among the op's CUDA kernels.
 pub fn steps(name: &str, plan: &Plan, first_cuda: usize) -> String {
-    let mut host = Host { code: Code::new(&plan.func, true), needed: needed_values(plan), known: Vec::new(), counts: [0, first_cuda] };
-    host.code.line(format!("{HEAD}\npub fn {name}(frame: &mut Frame<'_>) -> ::opsmith::Result<()> {{"));
+    let mut host = Host {
+        code: Code::new(&plan.func, true),
+        needed: needed_values(plan),
+        known: Vec::new(),
+        counts: [0, first_cuda],
+    };
+    host.code
+        .line(format!("{HEAD}\npub fn {name}(frame: &mut Frame<'_>) -> ::opsmith::Result<()> {{"));
     host.steps(&plan.steps);
     host.code.text + "Ok(())\n}\n"
 }
@@ -38,7 +47,12 @@ pub fn steps(name: &str, plan: &Plan, first_cuda: usize) -> String {
 /// The schedulers work out more than they end up using.
 fn needed_values(plan: &Plan) -> HashSet<Value> {
     let (mut pending, mut definitions) = (Vec::new(), HashMap::new());
-    let sizes = |extents: &[Extent]| extents.iter().filter_map(|extent| if let Extent::Value(size) = extent { Some(*size) } else { None }).collect::<Vec<_>>();
+    let sizes = |extents: &[Extent]| {
+        extents
+            .iter()
+            .filter_map(|extent| if let Extent::Value(size) = extent { Some(*size) } else { None })
+            .collect::<Vec<_>>()
+    };
     let passed = |arguments: &[Argument]| {
         let values = arguments.iter().filter_map(|argument| match argument {
             Argument::Value(value) | Argument::Size(Extent::Value(value)) => Some(*value),
@@ -47,20 +61,36 @@ fn needed_values(plan: &Plan) -> HashSet<Value> {
         values.collect::<Vec<_>>()
     };
     plan.walk(|step| match step {
-        Step::Host(Stmt::Let(value, expr)) => definitions.entry(*value).or_insert_with(Vec::new).push(expr),
+        Step::Host(Stmt::Let(value, expr)) => {
+            definitions.entry(*value).or_insert_with(Vec::new).push(expr)
+        }
         Step::Host(stmt) => stmt.walk(|stmt| {
             stmt.operands(|value| pending.push(value));
-            pending.extend(stmt.allocated().map_or_else(Vec::new, |buffer| sizes(&plan.func[buffer].shape)));
+            pending.extend(
+                stmt.allocated().map_or_else(Vec::new, |buffer| sizes(&plan.func[buffer].shape)),
+            );
         }),
         Step::If { condition, .. } => pending.push(*condition),
-        Step::Cpu(launch) => pending.extend(passed(&launch.arguments).into_iter().chain([launch.rows, launch.work, launch.scratch])),
-        Step::Cuda(launch) => pending.extend(passed(&launch.arguments).into_iter().chain([launch.blocks, launch.threads, launch.shared_bytes])),
+        Step::Cpu(launch) => pending.extend(passed(&launch.arguments).into_iter().chain([
+            launch.rows,
+            launch.work,
+            launch.scratch,
+        ])),
+        Step::Cuda(launch) => pending.extend(passed(&launch.arguments).into_iter().chain([
+            launch.blocks,
+            launch.threads,
+            launch.shared_bytes,
+        ])),
         _ => {}
     });
     let mut needed = HashSet::new();
     while let Some(value) = pending.pop() {
         if needed.insert(value) {
-            definitions.get(&value).into_iter().flatten().for_each(|expr| expr.operands(|operand| pending.push(operand)));
+            definitions
+                .get(&value)
+                .into_iter()
+                .flatten()
+                .for_each(|expr| expr.operands(|operand| pending.push(operand)));
         }
     }
     needed
@@ -96,23 +126,42 @@ impl Host<'_> {
                 self.code.line("}");
             }
             Step::Each { var, length, body } => {
-                let head = format!("for {} in {} {{", self.code.declare(*var, Form::Plain), self.code.range(Range::Over(*length)));
+                let head = format!(
+                    "for {} in {} {{",
+                    self.code.declare(*var, Form::Plain),
+                    self.code.range(Range::Over(*length))
+                );
                 self.nested(&head, body);
             }
             Step::Adopt { from, to, copy } => {
-                self.nested(&format!("if !frame.adopt({}, {})? {{", self.code.slot(*from), self.code.slot(*to)), copy);
+                self.nested(
+                    &format!(
+                        "if !frame.adopt({}, {})? {{",
+                        self.code.slot(*from),
+                        self.code.slot(*to)
+                    ),
+                    copy,
+                );
             }
             Step::Settle => self.code.line("frame.settle()?;"),
-            Step::Free(buffer) => self.code.line(format!("frame.free({});", self.code.slot(*buffer))),
+            Step::Free(buffer) => {
+                self.code.line(format!("frame.free({});", self.code.slot(*buffer)))
+            }
             Step::Cpu(launch) => {
                 self.words(&launch.arguments, 1);
-                let [rows, work, scratch] = [launch.rows, launch.work, launch.scratch].map(|value| self.code.plain(value));
-                self.code.line(format!("unsafe {{ frame.launch_cpu({}, {rows}, {work}, {scratch}, words)? }};", self.counts[0]));
+                let [rows, work, scratch] =
+                    [launch.rows, launch.work, launch.scratch].map(|value| self.code.plain(value));
+                self.code.line(format!(
+                    "unsafe {{ frame.launch_cpu({}, {rows}, {work}, {scratch}, words)? }};",
+                    self.counts[0]
+                ));
                 self.counts[0] += 1;
             }
             Step::Cuda(launch) => {
                 self.words(&launch.arguments, 0);
-                let [blocks, threads, shared] = [launch.blocks, launch.threads, launch.shared_bytes].map(|value| self.code.plain(value));
+                let [blocks, threads, shared] =
+                    [launch.blocks, launch.threads, launch.shared_bytes]
+                        .map(|value| self.code.plain(value));
                 self.code.line(format!("unsafe {{ frame.launch_cuda(&CUDA[{}], {blocks}, {threads}, {shared}, words)? }};", self.counts[1]));
                 self.counts[1] += 1;
             }
@@ -134,9 +183,12 @@ impl Host<'_> {
         let (start, ty) = (code.text.len(), code.func[value].ty);
         code.define(value, expr);
         // An address, and so its alignment, changes when its buffer is allocated.
-        let line = code.text[start..].split_once(" = ").filter(|_| !matches!(expr, Expr::Query(crate::ir::Query::Aligned(_))));
+        let line = code.text[start..]
+            .split_once(" = ")
+            .filter(|_| !matches!(expr, Expr::Query(crate::ir::Query::Aligned(_))));
         let Some(expression) = line.map(|(_, expression)| expression.to_owned()) else { return };
-        match self.known.iter().find(|(known, known_ty, _)| *known == expression && *known_ty == ty) {
+        match self.known.iter().find(|(known, known_ty, _)| *known == expression && *known_ty == ty)
+        {
             Some((.., same)) => {
                 code.text.truncate(start);
                 code.values.insert(value, code.values[same].clone());
@@ -153,16 +205,25 @@ impl Host<'_> {
             match argument {
                 Argument::Value(value) => words.push(code.to_word(value)),
                 Argument::Size(extent) => words.push(format!("{} as u64", code.size(extent))),
-                Argument::Buffer(buffer) => words.push(format!("frame.address({})?", code.slot(buffer))),
+                Argument::Buffer(buffer) => {
+                    words.push(format!("frame.address({})?", code.slot(buffer)))
+                }
                 Argument::Table(table) => words.push(format!("frame.table({})?", table_ref(table))),
                 Argument::BroadcastSize(buffer, axis) => words.push(match code.func[buffer].role {
-                    Role::Input(param) => format!("frame.broadcast_size({param}, {}) as u64", axis - usize::from(code.func.is_list(buffer))),
+                    Role::Input(param) => format!(
+                        "frame.broadcast_size({param}, {}) as u64",
+                        axis - usize::from(code.func.is_list(buffer))
+                    ),
                     _ => missing(argument),
                 }),
                 Argument::Stretch { param, group } => {
                     let start = words.len();
                     words.resize(start + STRETCH_WORDS, "0".to_owned());
-                    layouts.push(format!("words[{start}..{}].copy_from_slice(&frame.stretch({param}, {}));", words.len(), group.index()));
+                    layouts.push(format!(
+                        "words[{start}..{}].copy_from_slice(&frame.stretch({param}, {}));",
+                        words.len(),
+                        group.index()
+                    ));
                 }
             }
         }
@@ -183,10 +244,18 @@ impl Code<'_> {
     pub(super) fn host_stmt(&mut self, stmt: &Stmt) {
         let line = match *stmt {
             Stmt::Alloc { buffer, zeroed } => {
-                let sizes: Vec<_> = self.func[buffer].shape.iter().map(|&extent| self.size(extent)).collect();
-                format!("frame.alloc({}, {}, &[{}], {zeroed})?;", self.slot(buffer), type_ref(self.func[buffer].ty), sizes.join(", "))
+                let sizes: Vec<_> =
+                    self.func[buffer].shape.iter().map(|&extent| self.size(extent)).collect();
+                format!(
+                    "frame.alloc({}, {}, &[{}], {zeroed})?;",
+                    self.slot(buffer),
+                    type_ref(self.func[buffer].ty),
+                    sizes.join(", ")
+                )
             }
-            Stmt::Bind { axis, size } => format!("frame.bind({}, {})?;", axis.index(), self.plain(size)),
+            Stmt::Bind { axis, size } => {
+                format!("frame.bind({}, {})?;", axis.index(), self.plain(size))
+            }
             Stmt::Intrinsic(intrinsic) => self.intrinsic(intrinsic),
             _ => missing("a statement") + ";",
         };
@@ -194,18 +263,25 @@ impl Code<'_> {
     }
 
     fn intrinsic(&self, Intrinsic { kind, input, output }: Intrinsic) -> String {
-        let (slots, shape) = (format!("{}, {}", self.slot(input), self.slot(output)), &self.func[input].shape);
+        let (slots, shape) =
+            (format!("{}, {}", self.slot(input), self.slot(output)), &self.func[input].shape);
         let last = shape.len().saturating_sub(1);
         match kind {
             IntrinsicKind::Order { descending } => {
-                let [rows, length, kept] = [&shape[..last], &shape[last..], &self.func[output].shape[last..]].map(|part| self.length(part));
+                let [rows, length, kept] =
+                    [&shape[..last], &shape[last..], &self.func[output].shape[last..]]
+                        .map(|part| self.length(part));
                 format!("frame.order({slots}, {rows}, {length}, {kept}, {descending})?;")
             }
             IntrinsicKind::PrefixSum { along, reverse } => {
-                let [outer, length, inner] = [&shape[..along], &shape[along..=along], &shape[along + 1..]].map(|part| self.length(part));
+                let [outer, length, inner] =
+                    [&shape[..along], &shape[along..=along], &shape[along + 1..]]
+                        .map(|part| self.length(part));
                 format!("frame.prefix_sum({slots}, {outer}, {length}, {inner}, {reverse})?;")
             }
-            IntrinsicKind::Compact { count } => format!("frame.compact({slots}, {}, {})?;", self.length(shape), count.index()),
+            IntrinsicKind::Compact { count } => {
+                format!("frame.compact({slots}, {}, {})?;", self.length(shape), count.index())
+            }
         }
     }
 }

@@ -15,8 +15,11 @@ pub struct Generics {
 
 impl Generics {
     pub fn of(signature: &Signature) -> Self {
-        let names: Vec<_> = (0..signature.type_params.len()).map(|position| type_param(signature, position)).collect();
-        let list = |suffix: &str| names.iter().map(|name| format!("{name}{suffix},")).collect::<String>();
+        let names: Vec<_> = (0..signature.type_params.len())
+            .map(|position| type_param(signature, position))
+            .collect();
+        let list =
+            |suffix: &str| names.iter().map(|name| format!("{name}{suffix},")).collect::<String>();
         Self {
             names: format!("<{}>", list("")),
             bounds: format!("<{}>", list(": ::opsmith::Element")),
@@ -36,7 +39,8 @@ pub fn print(func: &Func, launch: &Launch) -> String {
     let mut code = Code::new(func, false);
     (code.whole, code.vector_loops, code.streams) = (&whole, launch.lanes.clone(), launch.streams);
 
-    let (name, Generics { names, bounds, marker }) = (type_name(launch), Generics::of(&func.signature));
+    let (name, Generics { names, bounds, marker }) =
+        (type_name(launch), Generics::of(&func.signature));
     code.line(format!("#[doc = {:?}]", launch.describe()));
     code.line(format!("struct {name}{names}({marker});\nimpl{bounds} Kernel for {name}{names} {{"));
     code.line("#[inline(always)]\n#[allow(unused_variables, unused_parens, unused_braces, unused_comparisons)]");
@@ -50,7 +54,9 @@ pub fn print(func: &Func, launch: &Launch) -> String {
     match &vars[..] {
         [] => code.line("{"),
         [var] => code.line(format!("for {var} in task.start..task.end {{")),
-        _ => code.line(format!("for [{}] in walk([{}], task) {{", vars.join(", "), sizes.join(", "))),
+        _ => {
+            code.line(format!("for [{}] in walk([{}], task) {{", vars.join(", "), sizes.join(", ")))
+        }
     }
     code.block(&kernel.body);
     code.line("}\n} }\n}");
@@ -60,35 +66,51 @@ pub fn print(func: &Func, launch: &Launch) -> String {
 impl Code<'_> {
     fn element_type(&self, buffer: BufferId) -> String {
         let buffer = &self.func[buffer];
-        if buffer.role.is_external() { self.stored_type(buffer.ty) } else { self.compute_type(buffer.ty) }
+        if buffer.role.is_external() {
+            self.stored_type(buffer.ty)
+        } else {
+            self.compute_type(buffer.ty)
+        }
     }
 
     /// Names the words that the host passes. The first is the runtime's own.
     fn unpack(&mut self, arguments: &[Argument]) {
         let (func, mut position) = (self.func, 1);
         for &argument in arguments {
-            let word = format!("*element(args, {position})");
+            let word = format!("element(args, {position}).read()");
             let (stem, expression) = match argument {
                 Argument::Value(value) => {
                     let form = self.form_of(value);
-                    let (name, expression) = (self.declare(value, form), self.from_word(&word, func[value].ty, form));
+                    let (name, expression) =
+                        (self.declare(value, form), self.from_word(&word, func[value].ty, form));
                     self.line(format!("let {name} = {expression};"));
                     position += 1;
                     continue;
                 }
-                Argument::Size(Extent::Axis(axis)) => (format!("size_{}", func.signature.axis(axis).name), format!("{word} as i64")),
-                Argument::Size(_) | Argument::BroadcastSize(..) => ("size".to_owned(), format!("{word} as i64")),
+                Argument::Size(Extent::Axis(axis)) => {
+                    (format!("size_{}", func.signature.axis(axis).name), format!("{word} as i64"))
+                }
+                Argument::Size(_) | Argument::BroadcastSize(..) => {
+                    ("size".to_owned(), format!("{word} as i64"))
+                }
                 Argument::Buffer(buffer) => {
                     let items = if func.is_list(buffer) { "*const " } else { "" };
-                    (func[buffer].name.clone(), format!("{word} as {items}*mut {}", self.element_type(buffer)))
+                    (
+                        func[buffer].name.clone(),
+                        format!("{word} as {items}*mut {}", self.element_type(buffer)),
+                    )
                 }
                 Argument::Table(_) => ("table".to_owned(), format!("{word} as *const i64")),
-                Argument::Stretch { param, .. } => (format!("{}_layout", func.signature.params[param].name), format!("element(args, {position})")),
+                Argument::Stretch { param, .. } => (
+                    format!("{}_layout", func.signature.params[param].name),
+                    format!("element(args, {position})"),
+                ),
             };
             let name = self.fresh(&stem);
             self.line(format!("let {name} = {expression};"));
             self.arguments.insert(argument, name);
-            position += if matches!(argument, Argument::Stretch { .. }) { STRETCH_WORDS } else { 1 };
+            position +=
+                if matches!(argument, Argument::Stretch { .. }) { STRETCH_WORDS } else { 1 };
         }
     }
 
@@ -100,14 +122,19 @@ impl Code<'_> {
         }
         for buffer in buffers {
             let name = self.fresh(&self.func[buffer].name);
-            self.line(format!("let {name} = scratch.take::<{}>({});", self.element_type(buffer), self.length(&self.func[buffer].shape)));
+            self.line(format!(
+                "let {name} = scratch.take::<{}>({});",
+                self.element_type(buffer),
+                self.length(&self.func[buffer].shape)
+            ));
             self.arguments.insert(Argument::Buffer(buffer), name);
         }
     }
 
     pub(super) fn start_life(&mut self, buffer: BufferId, zeroed: bool) {
         if zeroed {
-            let (name, length) = (self.argument(Argument::Buffer(buffer)), self.length(&self.func[buffer].shape));
+            let (name, length) =
+                (self.argument(Argument::Buffer(buffer)), self.length(&self.func[buffer].shape));
             self.line(format!("{name}.write_bytes(0, {length} as usize);"));
         }
     }

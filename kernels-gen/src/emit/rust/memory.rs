@@ -12,7 +12,10 @@ enum Lanes {
     Single,
     Adjacent,
     /// Each has its own short row, of which this is the column.
-    Rows { length: i64, column: i64 },
+    Rows {
+        length: i64,
+        column: i64,
+    },
     /// Adjacent if this is 1, and all in one place if it is 0.
     AdjacentOrSame(String),
     Strided(String),
@@ -25,7 +28,11 @@ impl Code<'_> {
         match self.func[buffer].shape[axis] {
             Extent::Broadcast(_) => self.argument(Argument::BroadcastSize(buffer, axis)),
             extent @ Extent::Axis(each) if self.func.is_ragged(extent) => {
-                format!("*element({}, {})", self.argument(Argument::Table(Table::ItemSizes(each))), self.plain(index[0]))
+                format!(
+                    "element({}, {}).read()",
+                    self.argument(Argument::Table(Table::ItemSizes(each))),
+                    self.plain(index[0])
+                )
             }
             extent => self.size(extent),
         }
@@ -33,9 +40,13 @@ impl Code<'_> {
 
     /// The row-major sum of what `part` gives for each position of an index.
     fn offset(&self, buffer: BufferId, index: &[Value], part: impl Fn(usize) -> String) -> String {
-        (usize::from(self.func.is_list(buffer))..index.len()).fold("0".to_owned(), |outer, axis| match &*outer {
-            "0" | "0i64" => part(axis),
-            _ => format!("at({outer}, {}, {})", self.axis_size(buffer, axis, index), part(axis)),
+        (usize::from(self.func.is_list(buffer))..index.len()).fold("0".to_owned(), |outer, axis| {
+            match &*outer {
+                "0" | "0i64" => part(axis),
+                _ => {
+                    format!("at({outer}, {}, {})", self.axis_size(buffer, axis, index), part(axis))
+                }
+            }
         })
     }
 
@@ -43,13 +54,22 @@ impl Code<'_> {
     fn address(&self, buffer: BufferId, index: &[Value], skip: impl Fn(usize) -> bool) -> String {
         let mut start = self.argument(Argument::Buffer(buffer));
         if self.func.is_list(buffer) {
-            start = format!("*element({start}, {})", self.plain(index[0]));
+            start = format!("element({start}, {}).read()", self.plain(index[0]));
         }
-        format!("element({start}, {})", self.offset(buffer, index, |axis| if skip(axis) { "0".to_owned() } else { self.plain(index[axis]) }))
+        format!(
+            "element({start}, {})",
+            self.offset(buffer, index, |axis| if skip(axis) {
+                "0".to_owned()
+            } else {
+                self.plain(index[axis])
+            })
+        )
     }
 
     fn lanes_of(&self, buffer: BufferId, index: &[Value]) -> (Lanes, String) {
-        let Some((variation, _)) = &self.lanes else { return (Lanes::Single, self.address(buffer, index, |_| false)) };
+        let Some((variation, _)) = &self.lanes else {
+            return (Lanes::Single, self.address(buffer, index, |_| false));
+        };
         let last = index.len().wrapping_sub(1);
         let column = index.last().and_then(|position| match self.definitions.get(position) {
             Some(Expr::Literal(Literal::Int(column))) => Some(*column),
@@ -58,21 +78,34 @@ impl Code<'_> {
         let lanes = match (variation.access_stride(self.func, buffer, index), column) {
             (Stride::Literal(0), _) => Lanes::Single,
             (Stride::Literal(1), _) => Lanes::Adjacent,
-            (Stride::Literal(length @ 2..=LONGEST_ROW), Some(column)) if self.func[buffer].shape[last] == Extent::Literal(length) => {
-                return (Lanes::Rows { length, column }, self.address(buffer, index, |axis| axis == last));
+            (Stride::Literal(length @ 2..=LONGEST_ROW), Some(column))
+                if self.func[buffer].shape[last] == Extent::Literal(length) =>
+            {
+                return (
+                    Lanes::Rows { length, column },
+                    self.address(buffer, index, |axis| axis == last),
+                );
             }
-            (Stride::Value(step), _) if matches!(self.func[buffer].shape[last], Extent::Broadcast(_)) => Lanes::AdjacentOrSame(self.plain(step)),
+            (Stride::Value(step), _)
+                if matches!(self.func[buffer].shape[last], Extent::Broadcast(_)) =>
+            {
+                Lanes::AdjacentOrSame(self.plain(step))
+            }
             (Stride::Irregular, _) => {
                 let varying = (0..index.len()).filter(|&axis| self.varies(index[axis]));
                 let terms = varying.map(|axis| {
                     let position = self.get(index[axis], Form::Lanes);
-                    match &*self.offset(buffer, index, |other| u8::from(other == axis).to_string()) {
+                    match &*self.offset(buffer, index, |other| u8::from(other == axis).to_string())
+                    {
                         "1" => position,
                         stride => format!("{position}.mul(V::<S, i64>::int({stride}))"),
                     }
                 });
                 let offsets = terms.reduce(|a, b| format!("{a}.add({b})")).unwrap_or_default();
-                return (Lanes::Scattered(offsets), self.address(buffer, index, |axis| self.varies(index[axis])));
+                return (
+                    Lanes::Scattered(offsets),
+                    self.address(buffer, index, |axis| self.varies(index[axis])),
+                );
             }
             _ => Lanes::Strided(self.offset(buffer, index, |axis| self.step(index[axis]))),
         };
@@ -93,15 +126,27 @@ impl Code<'_> {
                 format!("{}::load({address}, All){conversion}", self.vector_type(Form::One, ty))
             }
             Lanes::Adjacent => format!("{vector}::load({address}, {active})"),
-            Lanes::AdjacentOrSame(step) => format!("{vector}::load_or_splat({address}, {step}, {active})"),
-            Lanes::Strided(stride) => format!("{vector}::load_strided({address}, {stride}, {active})"),
-            Lanes::Scattered(offsets) => format!("{vector}::gather({address}, {offsets}, {active})"),
+            Lanes::AdjacentOrSame(step) => {
+                format!("{vector}::load_or_splat({address}, {step}, {active})")
+            }
+            Lanes::Strided(stride) => {
+                format!("{vector}::load_strided({address}, {stride}, {active})")
+            }
+            Lanes::Scattered(offsets) => {
+                format!("{vector}::gather({address}, {offsets}, {active})")
+            }
             Lanes::Rows { length, column } => {
                 let row = &index[..index.len() - 1];
-                let known = self.rows.iter().find(|(own, own_row, _)| *own == buffer && own_row == row).map(|(.., name)| name.clone());
+                let known = self
+                    .rows
+                    .iter()
+                    .find(|(own, own_row, _)| *own == buffer && own_row == row)
+                    .map(|(.., name)| name.clone());
                 let name = known.unwrap_or_else(|| {
                     let name = self.fresh(&format!("{}_rows", self.func[buffer].name));
-                    self.line(format!("let {name} = {vector}::load_rows::<{length}>({address}, {active});"));
+                    self.line(format!(
+                        "let {name} = {vector}::load_rows::<{length}>({address}, {active});"
+                    ));
                     self.rows.push((buffer, row.to_vec(), name.clone()));
                     name
                 });
@@ -114,46 +159,79 @@ impl Code<'_> {
     pub fn store(&mut self, store: &Store, block: &[Stmt]) {
         let ty = self.func[store.buffer].ty;
         let (lanes, address) = self.lanes_of(store.buffer, &store.index);
-        let (vector, active, value) = (self.vector_type(Form::Lanes, ty), self.active(), self.get(store.value, Form::Lanes));
+        let (vector, active, value) =
+            (self.vector_type(Form::Lanes, ty), self.active(), self.get(store.value, Form::Lanes));
         let combine = match store.write {
             Write::Once | Write::Last => None,
             Write::Add => Some("add"),
             Write::Max => Some("max"),
             Write::Min => Some("min"),
         };
-        let updated = |old: String, new: &str| combine.map_or_else(|| new.to_owned(), |combine| format!("{old}.{combine}({new})"));
+        let updated = |old: String, new: &str| {
+            combine.map_or_else(|| new.to_owned(), |combine| format!("{old}.{combine}({new})"))
+        };
         let one = self.vector_type(Form::One, ty);
         let by_lane = |place: String| {
             let new = updated(format!("{one}::load({place}, All)"), &format!("{value}.lane(lane)"));
-            format!("for lane in LanesOf(Active::<S>::mask({active}).bits()) {{ {new}.store({place}, All); }}")
+            format!(
+                "for lane in LanesOf(Active::<S>::mask({active}).bits()) {{ {new}.store({place}, All); }}"
+            )
         };
         let line = match lanes {
             Lanes::Single if self.lanes.is_none() => {
-                format!("{}.store({address}, All);", updated(format!("{one}::load({address}, All)"), &self.get(store.value, Form::One)))
+                format!(
+                    "{}.store({address}, All);",
+                    updated(
+                        format!("{one}::load({address}, All)"),
+                        &self.get(store.value, Form::One)
+                    )
+                )
             }
             Lanes::Single => by_lane(address),
-            Lanes::Adjacent => match self.streams.filter(|_| combine.is_none() && self.func.may_stream(store.buffer)) {
-                Some(streams) => format!("{value}.put({address}, {active}, {});", self.plain(streams)),
-                None => format!("{}.store({address}, {active});", updated(format!("{vector}::load({address}, {active})"), &value)),
+            Lanes::Adjacent => match self
+                .streams
+                .filter(|_| combine.is_none() && self.func.may_stream(store.buffer))
+            {
+                Some(streams) => {
+                    format!("{value}.put({address}, {active}, {});", self.plain(streams))
+                }
+                None => format!(
+                    "{}.store({address}, {active});",
+                    updated(format!("{vector}::load({address}, {active})"), &value)
+                ),
             },
             Lanes::Rows { length, column } => match self.whole_row(store, block, length) {
                 Some((row, is_last)) => {
-                    let parts = row.iter().enumerate().map(|(at, &value)| updated(format!("old[{at}]"), &self.get(value, Form::Lanes)));
-                    let old = combine.map_or_else(String::new, |_| format!("let old = {vector}::load_rows::<{length}>({address}, {active}); "));
+                    let parts = row.iter().enumerate().map(|(at, &value)| {
+                        updated(format!("old[{at}]"), &self.get(value, Form::Lanes))
+                    });
+                    let old = combine.map_or_else(String::new, |_| {
+                        format!("let old = {vector}::load_rows::<{length}>({address}, {active}); ")
+                    });
                     if !is_last {
                         return;
                     }
-                    format!("{{ {old}{vector}::store_rows::<{length}>([{}], {address}, {active}); }}", parts.collect::<Vec<_>>().join(", "))
+                    format!(
+                        "{{ {old}{vector}::store_rows::<{length}>([{}], {address}, {active}); }}",
+                        parts.collect::<Vec<_>>().join(", ")
+                    )
                 }
                 None => {
                     let place = format!("element({address}, {column}), {length}, {active}");
-                    format!("{}.store_strided({place});", updated(format!("{vector}::load_strided({place})"), &value))
+                    format!(
+                        "{}.store_strided({place});",
+                        updated(format!("{vector}::load_strided({place})"), &value)
+                    )
                 }
             },
             // A stride that only the call gives may be 0, and then the lanes must take turns.
             Lanes::Strided(stride) | Lanes::AdjacentOrSame(stride) => match combine {
                 None => format!("{value}.store_strided({address}, {stride}, {active});"),
-                Some(_) => format!("if {stride} == 1 {{ {}.store({address}, {active}); }} else {{ {} }}", updated(format!("{vector}::load({address}, {active})"), &value), by_lane(format!("element({address}, at(lane as i64, {stride}, 0))"))),
+                Some(_) => format!(
+                    "if {stride} == 1 {{ {}.store({address}, {active}); }} else {{ {} }}",
+                    updated(format!("{vector}::load({address}, {active})"), &value),
+                    by_lane(format!("element({address}, at(lane as i64, {stride}, 0))"))
+                ),
             },
             Lanes::Scattered(offsets) => match combine {
                 None => format!("{value}.scatter({address}, {offsets}, {active});"),
@@ -167,12 +245,25 @@ impl Code<'_> {
     fn whole_row(&self, store: &Store, block: &[Stmt], length: i64) -> Option<(Vec<Value>, bool)> {
         let (variation, _) = self.lanes.as_ref()?;
         let last = store.index.len() - 1;
-        let row: Vec<_> = block.iter().filter_map(|stmt| match stmt {
-            Stmt::Store(other) if other.buffer == store.buffer && other.index[..last] == store.index[..last] => Some(other),
-            _ => None,
-        }).collect();
-        let column = |at: i64| row.iter().find(|other| other.write == store.write && variation.literal(other.index[last]) == Some(at));
+        let row: Vec<_> = block
+            .iter()
+            .filter_map(|stmt| match stmt {
+                Stmt::Store(other)
+                    if other.buffer == store.buffer
+                        && other.index[..last] == store.index[..last] =>
+                {
+                    Some(other)
+                }
+                _ => None,
+            })
+            .collect();
+        let column = |at: i64| {
+            row.iter().find(|other| {
+                other.write == store.write && variation.literal(other.index[last]) == Some(at)
+            })
+        };
         let values = (0..length).map(|at| Some(column(at)?.value)).collect::<Option<Vec<_>>>()?;
-        (row.len() == values.len()).then(|| (values, row.last().is_some_and(|&other| std::ptr::eq(other, store))))
+        (row.len() == values.len())
+            .then(|| (values, row.last().is_some_and(|&other| std::ptr::eq(other, store))))
     }
 }

@@ -20,11 +20,14 @@ use crate::schedule::cpu;
 pub fn implementation(compiled: &Compiled) -> TokenStream {
     let plans: Vec<&Plan> = [&compiled.forward].into_iter().chain(&compiled.backward).collect();
     let mut cuda = Vec::new();
-    let mut text = String::from("use ::opsmith::__private::{Frame, Slot, Table, TypeRef, simd::*};\n");
+    let mut text =
+        String::from("use ::opsmith::__private::{Frame, Slot, Table, TypeRef, simd::*};\n");
     text += &host::shapes("sizes", &compiled.sizes);
     text += &host::shapes("bounds", &compiled.bounds);
     let mut tables = [Vec::new(), Vec::new()];
-    for ((plan, name), table) in plans.iter().zip(["forward_steps", "backward_steps"]).zip(&mut tables) {
+    for ((plan, name), table) in
+        plans.iter().zip(["forward_steps", "backward_steps"]).zip(&mut tables)
+    {
         text += &host::steps(name, plan, cuda.len());
         plan.walk(|step| match step {
             Step::Cpu(launch) => {
@@ -48,12 +51,19 @@ pub fn implementation(compiled: &Compiled) -> TokenStream {
 
 fn kernel_tables(compiled: &Compiled, tables: &[Vec<&cpu::Launch>; 2]) -> String {
     let generics = kernel::Generics::of(&compiled.signature);
-    let mut text = format!("pub struct Kernels{}({});\nimpl{} Kernels{0} {{\n", generics.names, generics.marker, generics.bounds);
+    let mut text = format!(
+        "pub struct Kernels{}({});\nimpl{} Kernels{0} {{\n",
+        generics.names, generics.marker, generics.bounds
+    );
     for (name, launches) in ["FORWARD", "BACKWARD"].into_iter().zip(tables) {
         text += &format!("pub const {name}: &'static [CpuKernel] = &[\n");
         for launch in launches {
             let levels = if launch.lanes.is_empty() { "portable" } else { "of" };
-            text += &format!("CpuKernel::{levels}::<{}{}>(),\n", kernel::type_name(launch), generics.names);
+            text += &format!(
+                "CpuKernel::{levels}::<{}{}>(),\n",
+                kernel::type_name(launch),
+                generics.names
+            );
         }
         text += "];\n";
     }

@@ -36,8 +36,18 @@ impl Code<'_> {
             (Stride::Literal(step), _) => step.to_string(),
             (Stride::Value(step), _) => self.plain(step),
             (_, Some(Expr::Prim(prim, operands))) => {
-                let part = |&operand: &Value| if *prim == Prim::Mul && !self.varies(operand) { self.plain(operand) } else { self.step(operand) };
-                format!("i64::wrapping_{}({})", prim.name(), operands.iter().map(part).collect::<Vec<_>>().join(", "))
+                let part = |&operand: &Value| {
+                    if *prim == Prim::Mul && !self.varies(operand) {
+                        self.plain(operand)
+                    } else {
+                        self.step(operand)
+                    }
+                };
+                format!(
+                    "i64::wrapping_{}({})",
+                    prim.name(),
+                    operands.iter().map(part).collect::<Vec<_>>().join(", ")
+                )
             }
             _ => missing(value),
         }
@@ -46,7 +56,9 @@ impl Code<'_> {
     fn literal(&self, literal: Literal, ty: Ty, form: Form) -> String {
         let vector = self.vector_type(form, ty);
         let made = match (literal, form) {
-            (Literal::Int(number), Form::Plain) if ty == Ty::I64 && number < 0 => return format!("({number}i64)"),
+            (Literal::Int(number), Form::Plain) if ty == Ty::I64 && number < 0 => {
+                return format!("({number}i64)");
+            }
             (Literal::Int(number), Form::Plain) if ty == Ty::I64 => return format!("{number}i64"),
             (Literal::Bool(truth), Form::Plain) if ty == Ty::BOOL => return truth.to_string(),
             (Literal::Int(number), _) => format!("{vector}::int({number})"),
@@ -59,14 +71,18 @@ impl Code<'_> {
 
     fn rounded(&self, expression: String, ty: Ty) -> String {
         match ty {
-            Ty::Param(_) if self.is_host => format!("frame.rounded({}, {expression})", type_ref(ty)),
+            Ty::Param(_) if self.is_host => {
+                format!("frame.rounded({}, {expression})", type_ref(ty))
+            }
             _ => expression,
         }
     }
 
     pub fn define(&mut self, value: Value, expr: &Expr) {
         self.definitions.insert(value, expr.clone());
-        let steps = |(variation, _): &(crate::schedule::analysis::Variation, _)| variation.varies(value) && variation.stride(value) != Stride::Irregular;
+        let steps = |(variation, _): &(crate::schedule::analysis::Variation, _)| {
+            variation.varies(value) && variation.stride(value) != Stride::Irregular
+        };
         let is_stepping = self.lanes.as_ref().is_some_and(steps);
         let form = if is_stepping { Form::Plain } else { self.form_of(value) };
         let ty = self.func[value].ty;
@@ -75,10 +91,20 @@ impl Code<'_> {
             Expr::Prim(prim, operands) => self.rounded(self.prim(*prim, operands, ty, form), ty),
             Expr::Load(buffer, index) => self.load(*buffer, index, form),
             Expr::Query(query) => self.query(*query, ty, form),
-            Expr::Lookup(table, position) if self.is_host => format!("frame.lookup({}, {})", table_ref(*table), self.plain(*position)),
-            Expr::Lookup(table, position) => format!("*element({}, {})", self.argument(Argument::Table(*table)), self.plain(*position)),
+            Expr::Lookup(table, position) if self.is_host => {
+                format!("frame.lookup({}, {})", table_ref(*table), self.plain(*position))
+            }
+            Expr::Lookup(table, position) => format!(
+                "element({}, {}).read()",
+                self.argument(Argument::Table(*table)),
+                self.plain(*position)
+            ),
             &Expr::Stretch { param, group, position } => {
-                format!("stretched({}, {})", self.argument(Argument::Stretch { param, group }), self.plain(position))
+                format!(
+                    "stretched({}, {})",
+                    self.argument(Argument::Stretch { param, group }),
+                    self.plain(position)
+                )
             }
             Expr::Derivative { value, .. } | Expr::Keep { value, .. } => self.get(*value, form),
         };
@@ -92,14 +118,21 @@ impl Code<'_> {
         }
         let held = if form == Form::Lanes { Form::Lanes } else { Form::One };
         let parts: Vec<_> = operands.iter().map(|&operand| self.get(operand, held)).collect();
-        let counts_up = |value: Value| self.values.get(&value).is_some_and(|(_, form)| *form == Form::Stepping) && self.step(value) == "1";
+        let counts_up = |value: Value| {
+            self.values.get(&value).is_some_and(|(_, form)| *form == Form::Stepping)
+                && self.step(value) == "1"
+        };
         let made = match (prim, operands) {
             (Prim::Eq, &[a, b]) | (Prim::Eq, &[b, a]) if counts_up(a) && !self.varies(b) => {
                 format!("V::<S, i64>::lanes_equal({}, {})", self.plain(a), self.plain(b))
             }
-            (Prim::Select, &[test, ..]) if !self.varies(test) => format!("(if {} {{ {} }} else {{ {} }})", self.plain(test), parts[1], parts[2]),
+            (Prim::Select, &[test, ..]) if !self.varies(test) => {
+                format!("(if {} {{ {} }} else {{ {} }})", self.plain(test), parts[1], parts[2])
+            }
             (Prim::Cast, _) => format!("{}.cast::<{}>()", parts[0], self.compute_type(ty)),
-            (Prim::Uniform, _) => format!("{}::uniform({})", self.vector_type(held, Ty::F32), parts.join(", ")),
+            (Prim::Uniform, _) => {
+                format!("{}::uniform({})", self.vector_type(held, Ty::F32), parts.join(", "))
+            }
             _ => format!("{}.{}({})", parts[0], prim.name(), parts[1..].join(", ")),
         };
         if form == Form::Plain { made + ".get()" } else { made }
@@ -114,11 +147,17 @@ impl Code<'_> {
         }
         let parts: Vec<_> = operands.iter().map(|&operand| self.plain(operand)).collect();
         let sign = match prim {
-            Add | Sub | Mul | Neg if ty == Ty::I64 => return Some(format!("i64::wrapping_{}({})", prim.name(), parts.join(", "))),
+            Add | Sub | Mul | Neg if ty == Ty::I64 => {
+                return Some(format!("i64::wrapping_{}({})", prim.name(), parts.join(", ")));
+            }
             Min | Max => return Some(format!("Ord::{}({})", prim.name(), parts.join(", "))),
             Not => return Some(format!("!{}", parts[0])),
-            Select => return Some(format!("if {} {{ {} }} else {{ {} }}", parts[0], parts[1], parts[2])),
-            _ if prim.is_size_arithmetic() => return Some(format!("{}({})", prim.name(), parts.join(", "))),
+            Select => {
+                return Some(format!("if {} {{ {} }} else {{ {} }}", parts[0], parts[1], parts[2]));
+            }
+            _ if prim.is_size_arithmetic() => {
+                return Some(format!("{}({})", prim.name(), parts.join(", ")));
+            }
             And => "&",
             Or => "|",
             Xor => "^",
@@ -138,14 +177,18 @@ impl Code<'_> {
             Query::Size(axis) => self.size(Extent::Axis(axis)),
             Query::Rank(axis) => format!("frame.rank({})", axis.index()),
             Query::Scalar { param, element } => match ty {
-                Ty::Param(_) => self.rounded(format!("V::<One, f64>::new(frame.float({param}, {element}))"), ty),
+                Ty::Param(_) => {
+                    self.rounded(format!("V::<One, f64>::new(frame.float({param}, {element}))"), ty)
+                }
                 _ => self.from_word(&format!("frame.word({param}, {element})"), ty, form),
             },
             Query::Present(param) => format!("frame.present({param})"),
             Query::Wanted(param) => format!("frame.wanted({param})"),
             Query::Saving => "frame.saving()".to_owned(),
             Query::BroadcastRun(group) => format!("frame.broadcast_run({})", group.index()),
-            Query::BroadcastStep { param, group } => format!("frame.broadcast_step({param}, {})", group.index()),
+            Query::BroadcastStep { param, group } => {
+                format!("frame.broadcast_step({param}, {})", group.index())
+            }
             Query::OnCuda => "frame.on_cuda()".to_owned(),
             Query::Deterministic => "frame.deterministic()".to_owned(),
             Query::Processors => "frame.processors()".to_owned(),
@@ -154,7 +197,10 @@ impl Code<'_> {
         }
     }
 
-    #[expect(clippy::wrong_self_convention, reason = "it prints the runtime's function of this name")]
+    #[expect(
+        clippy::wrong_self_convention,
+        reason = "it prints the runtime's function of this name"
+    )]
     pub fn from_word(&self, word: &str, ty: Ty, form: Form) -> String {
         match (ty, form) {
             (Ty::I64, Form::Plain) => format!("{word} as i64"),
@@ -166,7 +212,9 @@ impl Code<'_> {
     /// A value as a 64-bit word. Of a vector it is the lane called `lane`.
     pub fn to_word(&self, value: Value) -> String {
         match (self.definitions.get(&value), self.form_of(value)) {
-            (Some(Expr::Query(Query::Scalar { param, element })), _) => format!("frame.word({param}, {element})"),
+            (Some(Expr::Query(Query::Scalar { param, element })), _) => {
+                format!("frame.word({param}, {element})")
+            }
             (_, Form::Plain) => format!("{} as u64", self.plain(value)),
             (_, Form::Lanes) => format!("to_word({}.lane(lane))", self.get(value, Form::Lanes)),
             _ => format!("to_word({})", self.get(value, Form::One)),

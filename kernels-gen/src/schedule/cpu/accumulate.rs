@@ -3,8 +3,8 @@
 
 use super::{block_of, estimate, hoist, independent, launch};
 use crate::ir::{
-    BufferId, Builder, Expr, Extent, Func, Loop, Monoid, Prim, Query, Range, Stmt, Ty, Value, Write, block_at,
-    for_each_stmt, for_each_stmt_mut, routes,
+    BufferId, Builder, Expr, Extent, Func, Loop, Monoid, Prim, Query, Range, Stmt, Ty, Value,
+    Write, block_at, for_each_stmt, for_each_stmt_mut, routes,
 };
 use crate::plan::{Nest, Step};
 use crate::schedule::analysis::owners;
@@ -18,7 +18,11 @@ const SHARED_WORK: i64 = 1 << 20;
 
 pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
     let owners = owners(nest);
-    let shared: Vec<_> = owners.iter().filter(|(_, owned)| owned.len() < nest.grid.len()).map(|(&buffer, _)| buffer).collect();
+    let shared: Vec<_> = owners
+        .iter()
+        .filter(|(_, owned)| owned.len() < nest.grid.len())
+        .map(|(&buffer, _)| buffer)
+        .collect();
     if shared.iter().all(|&buffer| is_weight_like(nest, buffer)) {
         return in_parts(func, nest, &shared);
     }
@@ -26,9 +30,15 @@ pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
     // Threads share the loops that own every element, and each runs the others in order. The last
     // loop stays innermost, since it is the likeliest to be contiguous.
     let is_pointwise = !nest.body.iter().any(Stmt::has_loop);
-    let is_parallel = |&(var, _): &(Value, Extent)| owners.values().all(|owned| owned.contains(&var)) && !(is_pointwise && nest.grid.last().is_some_and(|last| last.0 == var));
+    let is_parallel = |&(var, _): &(Value, Extent)| {
+        owners.values().all(|owned| owned.contains(&var))
+            && !(is_pointwise && nest.grid.last().is_some_and(|last| last.0 == var))
+    };
     let (grid, serial): (Vec<_>, Vec<_>) = nest.grid.iter().partition(|each| is_parallel(each));
-    let mut kernel = hoist(func, &Nest { grid, body: Nest { grid: serial, body: nest.body.clone() }.to_block() });
+    let mut kernel = hoist(
+        func,
+        &Nest { grid, body: Nest { grid: serial, body: nest.body.clone() }.to_block() },
+    );
     kernel.notes.push("updates in order");
     let mut steps = Vec::new();
     by_destination(func, &mut kernel, nest, &mut steps);
@@ -40,9 +50,12 @@ pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
 fn is_weight_like(nest: &Nest, buffer: BufferId) -> bool {
     let (mut plain, mut is_like) = (Vec::new(), true);
     for_each_stmt(&nest.body, &mut |stmt| match stmt {
-        Stmt::Let(value, Expr::Literal(_)) | Stmt::For(Loop { var: value, .. }) => plain.push(*value),
+        Stmt::Let(value, Expr::Literal(_)) | Stmt::For(Loop { var: value, .. }) => {
+            plain.push(*value)
+        }
         Stmt::Store(store) if store.buffer == buffer => {
-            is_like &= store.write == Write::Add && store.index.iter().all(|position| plain.contains(position));
+            is_like &= store.write == Write::Add
+                && store.index.iter().all(|position| plain.contains(position));
         }
         _ => {}
     });
@@ -59,12 +72,19 @@ fn in_parts(func: &mut Func, nest: &Nest, buffers: &[BufferId]) -> Vec<Step> {
         let length = host.with(Prim::Max, length, ROWS_PER_PART.0);
         let length = host.with(Prim::Min, length, ROWS_PER_PART.1);
         let parts = Extent::Value(host.div_ceil(rows, length));
-        let copies: Vec<_> = buffers.iter().map(|&buffer| {
-            let whole = host.func[buffer].clone();
-            let copy = host.local(&format!("{}_parts", whole.name), whole.ty, [parts].into_iter().chain(whole.shape).collect());
-            host.alloc(copy, true);
-            (buffer, copy)
-        }).collect();
+        let copies: Vec<_> = buffers
+            .iter()
+            .map(|&buffer| {
+                let whole = host.func[buffer].clone();
+                let copy = host.local(
+                    &format!("{}_parts", whole.name),
+                    whole.ty,
+                    [parts].into_iter().chain(whole.shape).collect(),
+                );
+                host.alloc(copy, true);
+                (buffer, copy)
+            })
+            .collect();
         (sizes, rows, length, parts, copies)
     });
 
@@ -82,7 +102,14 @@ fn in_parts(func: &mut Func, nest: &Nest, buffers: &[BufferId]) -> Vec<Step> {
     let range = block_of(&mut builder, part, length, rows);
     builder.each(range, |builder, mut row| {
         for (depth, (&(var, _), &size)) in nest.grid.iter().zip(&sizes).enumerate().rev() {
-            builder.push(Stmt::Let(var, if depth == 0 { Expr::Prim(Prim::Cast, vec![row]) } else { Expr::Prim(Prim::Rem, vec![row, size]) }));
+            builder.push(Stmt::Let(
+                var,
+                if depth == 0 {
+                    Expr::Prim(Prim::Cast, vec![row])
+                } else {
+                    Expr::Prim(Prim::Rem, vec![row, size])
+                },
+            ));
             if depth > 0 {
                 row = builder.prim(Prim::Div, [row, size]);
             }
@@ -96,10 +123,16 @@ fn in_parts(func: &mut Func, nest: &Nest, buffers: &[BufferId]) -> Vec<Step> {
 
     for (buffer, copy) in copies {
         let mut builder = Builder::new(func);
-        builder.each_element(buffer, &vec![None; builder.func[buffer].shape.len()], &mut |builder, index| {
-            let total = builder.fold(Monoid::Sum, Range::Over(parts), |builder, part| builder.load(copy, [part].into_iter().chain(index.clone()).collect()));
-            builder.store(buffer, index, total, Write::Add);
-        });
+        builder.each_element(
+            buffer,
+            &vec![None; builder.func[buffer].shape.len()],
+            &mut |builder, index| {
+                let total = builder.fold(Monoid::Sum, Range::Over(parts), |builder, part| {
+                    builder.load(copy, [part].into_iter().chain(index.clone()).collect())
+                });
+                builder.store(buffer, index, total, Write::Add);
+            },
+        );
         let mut totals = Nest { grid: Vec::new(), body: builder.take() };
         peel(&mut totals);
         let totals = on_host(func, &mut steps, |host| collapse::adjacent_loops(host, &totals));
@@ -113,19 +146,33 @@ fn in_parts(func: &mut Func, nest: &Nest, buffers: &[BufferId]) -> Vec<Step> {
 /// destination and passes over the rest.
 fn by_destination(func: &mut Func, kernel: &mut super::Kernel, nest: &Nest, steps: &mut Vec<Step>) {
     let [route] = &routes(&kernel.body, |stmt| matches!(stmt, Stmt::Store(_)))[..] else { return };
-    let (Some(store), Some(depth)) = (route.store(), (0..route.depth()).rfind(|&depth| route.at(depth).as_loop().is_some())) else { return };
+    let (Some(store), Some(depth)) =
+        (route.store(), (0..route.depth()).rfind(|&depth| route.at(depth).as_loop().is_some()))
+    else {
+        return;
+    };
     let mut computed = Vec::new();
-    (0..=depth).flat_map(|outer| &route.blocks[outer][..route.turns[outer].at]).filter(|stmt| !matches!(stmt, Stmt::Let(_, Expr::Literal(_)))).for_each(|stmt| stmt.results(|value| computed.push(value)));
-    let Some(axis) = store.index.iter().position(|position| computed.contains(position)) else { return };
+    (0..=depth)
+        .flat_map(|outer| &route.blocks[outer][..route.turns[outer].at])
+        .filter(|stmt| !matches!(stmt, Stmt::Let(_, Expr::Literal(_))))
+        .for_each(|stmt| stmt.results(|value| computed.push(value)));
+    let Some(axis) = store.index.iter().position(|position| computed.contains(position)) else {
+        return;
+    };
     if route.at(depth).has_check() || route.loops().any(|each| !each.folds.is_empty()) {
         return;
     }
-    let (place, extent, turns) = (store.index[axis], func[store.buffer].shape[axis], route.turns[..=depth].to_vec());
+    let (place, extent, turns) =
+        (store.index[axis], func[store.buffer].shape[axis], route.turns[..=depth].to_vec());
 
     let (shares, size, length) = on_host(func, steps, |host| {
-        let (rows, threads) = (host.product(kernel.grid.iter().map(|&(_, extent)| extent)), host.query(Query::Processors));
+        let (rows, threads) = (
+            host.product(kernel.grid.iter().map(|&(_, extent)| extent)),
+            host.query(Query::Processors),
+        );
         let work = estimate::work(host, &nest.to_block());
-        let (is_large, spare, one) = (host.with(Prim::Ge, work, SHARED_WORK), host.div_ceil(threads, rows), host.int(1));
+        let (is_large, spare, one) =
+            (host.with(Prim::Ge, work, SHARED_WORK), host.div_ceil(threads, rows), host.int(1));
         let (shares, size) = (host.select(is_large, spare, one), host.size(extent));
         (shares, size, host.div_ceil(size, shares))
     });

@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, HashSet};
 use super::lanes::{innermost, scattered};
 use super::{Kernel, block_of, estimate};
 use crate::ir::{
-    Block, Branch, BufferId, Builder, Expr, Extent, Fold, Func, Limit, Literal, Loop, Monoid, Needs, Prim, Query, Range,
-    Renaming, Stmt, Store, Ty, Value, Write, any_stmt, for_each_stmt, for_each_stmt_mut, free_values,
+    Block, Branch, BufferId, Builder, Expr, Extent, Fold, Func, Limit, Literal, Loop, Monoid,
+    Needs, Prim, Query, Range, Renaming, Stmt, Store, Ty, Value, Write, any_stmt, for_each_stmt,
+    for_each_stmt_mut, free_values,
 };
 use crate::plan::{Nest, Step};
 use crate::schedule::analysis::{Variation, access};
@@ -35,11 +36,15 @@ pub fn suit(func: &Func, nest: &Nest) -> bool {
     let mut private = HashSet::new();
     let is_divergent = any_stmt(&nest.body, &mut |stmt| {
         private.extend(stmt.allocated());
-        let (mut diverges, mut is_tainted) = (false, stmt.has_loop() || stmt.read().is_some_and(|buffer| private.contains(&buffer)));
+        let (mut diverges, mut is_tainted) =
+            (false, stmt.has_loop() || stmt.read().is_some_and(|buffer| private.contains(&buffer)));
         stmt.head_operands(|value| diverges |= across.varies(value) || tainted.contains(&value));
         stmt.operands(|value| is_tainted |= tainted.contains(&value));
-        stmt.results(|value| tainted.extend((is_tainted || matches!(stmt, Stmt::If(_))).then_some(value)));
-        stmt.has_loop() && (diverges || matches!(stmt, Stmt::If(branch) if !branch.merges.is_empty()))
+        stmt.results(|value| {
+            tainted.extend((is_tainted || matches!(stmt, Stmt::If(_))).then_some(value))
+        });
+        stmt.has_loop()
+            && (diverges || matches!(stmt, Stmt::If(branch) if !branch.merges.is_empty()))
     });
     across_cost < along_cost && !is_divergent
 }
@@ -66,7 +71,15 @@ pub fn tile(func: &mut Func, mut kernel: Kernel, steps: &mut Vec<Step>) -> Kerne
     let tile = builder.func.new_value(Ty::I64, Some("tile"));
     let range = block_of(&mut builder, tile, width, size);
     let slot = builder.func.new_value(Ty::I64, Some("slot"));
-    let mut tiler = Tiler { var, range, slot, width, varying: HashSet::from([var]), kept: BTreeMap::new(), widened: HashSet::new() };
+    let mut tiler = Tiler {
+        var,
+        range,
+        slot,
+        width,
+        varying: HashSet::from([var]),
+        kept: BTreeMap::new(),
+        widened: HashSet::new(),
+    };
     let mut needs = Needs::default().with_checks();
     for_each_stmt(&kernel.body, &mut |stmt| needs.buffers.extend(stmt.written()));
     // The kernel's own buffers will grow, and other variants of the nest share them.
@@ -104,8 +117,13 @@ impl Tiler {
             match stmt {
                 Stmt::For(each) => self.each(builder, each),
                 Stmt::If(ref mut branch) if branch.arms.iter().flatten().any(Stmt::has_loop) => {
-                    let arms = std::mem::take(&mut branch.arms).map(|arm| builder.nested(|builder| self.block(builder, arm)).0);
-                    builder.push(Stmt::If(Branch { condition: branch.condition, arms, merges: Vec::new() }));
+                    let arms = std::mem::take(&mut branch.arms)
+                        .map(|arm| builder.nested(|builder| self.block(builder, arm)).0);
+                    builder.push(Stmt::If(Branch {
+                        condition: branch.condition,
+                        arms,
+                        merges: Vec::new(),
+                    }));
                 }
                 Stmt::Alloc { buffer, .. } => {
                     builder.func[buffer].shape.push(Extent::Value(self.width));
@@ -124,8 +142,11 @@ impl Tiler {
 
     fn varies(&self, stmt: &Stmt) -> bool {
         stmt.has_write()
-            || stmt.any(|stmt| access(stmt).is_some_and(|(buffer, _)| self.widened.contains(&buffer)))
-            || free_values(std::slice::from_ref(stmt)).iter().any(|value| self.varying.contains(value))
+            || stmt
+                .any(|stmt| access(stmt).is_some_and(|(buffer, _)| self.widened.contains(&buffer)))
+            || free_values(std::slice::from_ref(stmt))
+                .iter()
+                .any(|value| self.varying.contains(value))
     }
 
     fn column(&mut self, builder: &mut Builder, model: Value) -> BufferId {
@@ -141,7 +162,9 @@ impl Tiler {
         if stretch.is_empty() {
             return;
         }
-        let loads = free_values(&stretch).into_iter().filter_map(|value| Some(Stmt::Let(value, Expr::Load(*self.kept.get(&value)?, Vec::new()))));
+        let loads = free_values(&stretch).into_iter().filter_map(|value| {
+            Some(Stmt::Let(value, Expr::Load(*self.kept.get(&value)?, Vec::new())))
+        });
         let mut body: Block = loads.collect();
         let mut results = Vec::new();
         stretch.iter().for_each(|stmt| stmt.results(|value| results.push(value)));
@@ -152,7 +175,11 @@ impl Tiler {
             body.push(Stmt::Store(Store { buffer, index: Vec::new(), value, write: Write::Once }));
         }
         for_each_stmt_mut(&mut body, &mut |stmt| match stmt {
-            Stmt::Let(_, Expr::Load(buffer, index)) | Stmt::Store(Store { buffer, index, .. }) if self.widened.contains(buffer) => index.push(self.slot),
+            Stmt::Let(_, Expr::Load(buffer, index)) | Stmt::Store(Store { buffer, index, .. })
+                if self.widened.contains(buffer) =>
+            {
+                index.push(self.slot)
+            }
             _ => {}
         });
         let (start, _) = builder.ends(self.range);
@@ -172,15 +199,26 @@ impl Tiler {
         let Loop { var, range, mut body, folds } = each;
         let (start, end) = builder.ends(range);
         // For each fold its result, and beside it a sum's open block or the best term so far.
-        let states: Vec<_> = folds.iter().map(|&fold| (fold, self.column(builder, fold.result), self.column(builder, fold.term))).collect();
+        let states: Vec<_> = folds
+            .iter()
+            .map(|&fold| (fold, self.column(builder, fold.result), self.column(builder, fold.term)))
+            .collect();
         self.across(builder, |builder| {
             for &(fold, result, open) in &states {
-                let first = builder.define(builder.func[fold.term].ty, Expr::Literal(identity(fold.monoid)));
+                let first = builder
+                    .define(builder.func[fold.term].ty, Expr::Literal(identity(fold.monoid)));
                 builder.store(open, Vec::new(), first, Write::Once);
-                builder.store(result, Vec::new(), if fold.monoid.gives_position() { start } else { first }, Write::Once);
+                builder.store(
+                    result,
+                    Vec::new(),
+                    if fold.monoid.gives_position() { start } else { first },
+                    Write::Once,
+                );
             }
         });
-        body.extend(builder.nested(|builder| states.iter().for_each(|&state| push(builder, state, var))).0);
+        body.extend(
+            builder.nested(|builder| states.iter().for_each(|&state| push(builder, state, var))).0,
+        );
 
         let sums: Vec<_> = states.iter().filter(|(fold, ..)| fold.monoid == Monoid::Sum).collect();
         let run = |this: &mut Self, builder: &mut Builder, range| {
@@ -190,14 +228,17 @@ impl Tiler {
         if sums.is_empty() {
             run(self, builder, range);
         } else {
-            let (length, block, zero) = (builder.prim(Prim::Sub, [end, start]), builder.int(SUM_BLOCK), builder.int(0));
+            let (length, block, zero) =
+                (builder.prim(Prim::Sub, [end, start]), builder.int(SUM_BLOCK), builder.int(0));
             let blocks = builder.div_ceil(length, block);
             builder.each(Range::Span(zero, blocks), |builder, at| {
                 let first = builder.scale_add(at, block, start);
                 let after = builder.prim(Prim::Add, [first, block]);
                 let range = Range::Span(first, builder.prim(Prim::Min, [after, end]));
                 run(self, builder, range);
-                self.across(builder, |builder| sums.iter().for_each(|&&(_, total, open)| carry(builder, total, open)));
+                self.across(builder, |builder| {
+                    sums.iter().for_each(|&&(_, total, open)| carry(builder, total, open))
+                });
             });
         }
         for (fold, result, _) in states {
@@ -217,9 +258,11 @@ fn identity(monoid: Monoid) -> Literal {
 }
 
 fn push(builder: &mut Builder, (fold, result, open): (Fold, BufferId, BufferId), position: Value) {
-    let running = if fold.monoid == Monoid::Sum || fold.monoid.gives_position() { open } else { result };
+    let running =
+        if fold.monoid == Monoid::Sum || fold.monoid.gives_position() { open } else { result };
     let so_far = builder.load(running, Vec::new());
-    let found = if fold.monoid.gives_position() { builder.load(result, Vec::new()) } else { position };
+    let found =
+        if fold.monoid.gives_position() { builder.load(result, Vec::new()) } else { position };
     let (value, found) = builder.fold_step(fold.monoid, (so_far, found), (fold.term, position));
     builder.store(running, Vec::new(), value, Write::Once);
     if fold.monoid.gives_position() {
@@ -233,7 +276,8 @@ fn carry(builder: &mut Builder, total: BufferId, open: BufferId) {
     let after = builder.prim(Prim::Add, [before, block]);
     let added = builder.prim(Prim::Sub, [after, before]);
     let lost = builder.prim(Prim::Sub, [block, added]);
-    let (is_finite, zero) = (builder.prim(Prim::IsFinite, [lost]), builder.number(builder.func[lost].ty, 0.0));
+    let (is_finite, zero) =
+        (builder.prim(Prim::IsFinite, [lost]), builder.number(builder.func[lost].ty, 0.0));
     let lost = builder.select(is_finite, lost, zero);
     builder.store(total, Vec::new(), after, Write::Once);
     builder.store(open, Vec::new(), lost, Write::Once);

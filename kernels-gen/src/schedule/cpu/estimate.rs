@@ -11,7 +11,9 @@ const STREAM_BYTES: i64 = 6 << 20;
 /// About how many instructions a block takes, without vectors.
 pub fn work(host: &mut Builder, block: &[Stmt]) -> Value {
     let (loops, scalars): (Vec<_>, Vec<_>) = block.iter().partition(|stmt| stmt.has_loop());
-    let mut total = host.int(scalars.into_iter().map(|stmt| cost(std::slice::from_ref(stmt))).sum::<usize>() as i64 + 1);
+    let mut total = host.int(
+        scalars.into_iter().map(|stmt| cost(std::slice::from_ref(stmt))).sum::<usize>() as i64 + 1,
+    );
     for stmt in loops {
         let length = match stmt.as_loop().map(|each| each.range) {
             Some(Range::Over(extent)) => Some(host.size(extent)),
@@ -45,14 +47,22 @@ pub fn scratch(host: &mut Builder, block: &[Stmt]) -> Value {
 pub fn streams(host: &mut Builder, block: &[Stmt]) -> Option<Value> {
     let mut results = Vec::new();
     for_each_stmt(block, &mut |stmt| match stmt {
-        Stmt::Store(store) if store.write == Write::Once && host.func.may_stream(store.buffer) => results.push(store.buffer),
+        Stmt::Store(store) if store.write == Write::Once && host.func.may_stream(store.buffer) => {
+            results.push(store.buffer)
+        }
         _ => {}
     });
     results.dedup();
-    let sizes: Vec<_> = results.into_iter().map(|buffer| {
-        let (elements, width) = (host.product(host.func[buffer].shape.clone()), host.query(Query::ElementBytes(host.func[buffer].ty)));
-        host.saturating_mul(elements, width)
-    }).collect();
+    let sizes: Vec<_> = results
+        .into_iter()
+        .map(|buffer| {
+            let (elements, width) = (
+                host.product(host.func[buffer].shape.clone()),
+                host.query(Query::ElementBytes(host.func[buffer].ty)),
+            );
+            host.saturating_mul(elements, width)
+        })
+        .collect();
     let largest = host.combine(Prim::Max, sizes)?;
     Some(host.with(Prim::Ge, largest, STREAM_BYTES))
 }

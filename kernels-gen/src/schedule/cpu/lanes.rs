@@ -22,7 +22,9 @@ pub fn choose(func: &Func, block: &[Stmt], grid: &[(Value, Extent)]) -> BTreeSet
 
 pub fn innermost(block: &[Stmt]) -> Vec<&Loop> {
     let mut loops = Vec::new();
-    for_each_stmt(block, &mut |stmt| loops.extend(stmt.as_loop().filter(|each| !each.body.iter().any(Stmt::has_loop))));
+    for_each_stmt(block, &mut |stmt| {
+        loops.extend(stmt.as_loop().filter(|each| !each.body.iter().any(Stmt::has_loop)))
+    });
     loops
 }
 
@@ -35,7 +37,9 @@ pub fn scattered(func: &Func, variation: &Variation, body: &[Stmt]) -> usize {
         count += match variation.access_stride(func, buffer, index) {
             Stride::Literal(0..=LONGEST_ROW) => 0,
             // A broadcast input advances by one or stands still.
-            Stride::Value(_) if matches!(func[buffer].shape.last(), Some(Extent::Broadcast(_))) => 0,
+            Stride::Value(_) if matches!(func[buffer].shape.last(), Some(Extent::Broadcast(_))) => {
+                0
+            }
             _ => 1 + usize::from(is_accumulated),
         };
     });
@@ -50,7 +54,8 @@ fn pays(func: &Func, block: &[Stmt], each: &Loop) -> bool {
         is_possible &= match stmt {
             Stmt::Let(value, Expr::Lookup(..) | Expr::Stretch { .. }) => !variation.varies(*value),
             Stmt::Alloc { .. } => false,
-            _ => access(stmt).is_none_or(|(buffer, index)| !func.is_list(buffer) || !variation.varies(index[0])),
+            _ => access(stmt)
+                .is_none_or(|(buffer, index)| !func.is_list(buffer) || !variation.varies(index[0])),
         };
         if let Stmt::Let(value, Expr::Prim(prim, _)) = stmt
             && !matches!(func[*value].ty, Ty::I64 | Ty::BOOL)

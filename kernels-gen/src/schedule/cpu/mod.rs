@@ -60,7 +60,11 @@ impl Launch {
             1 => "1 vector loop".to_owned(),
             count => format!("{count} vector loops"),
         };
-        [threads, &lanes].into_iter().chain(self.kernel.notes.iter().copied()).collect::<Vec<_>>().join(", ")
+        [threads, &lanes]
+            .into_iter()
+            .chain(self.kernel.notes.iter().copied())
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 
@@ -84,19 +88,34 @@ fn share(func: &mut Func, nest: &Nest) -> Vec<Step> {
     let mut steps = Vec::new();
     if phases == 1 && !columns::suit(func, nest) {
         let (chunks, condition) = on_host(func, &mut steps, |host| {
-            let (rows, work) = (host.product(nest.grid.iter().map(|&(_, extent)| extent)), estimate::work(host, &nest.body));
+            let (rows, work) = (
+                host.product(nest.grid.iter().map(|&(_, extent)| extent)),
+                estimate::work(host, &nest.body),
+            );
             let chunks = host.with(Prim::Div, work, CHUNK_WORK);
             let tests = [host.with(Prim::Lt, rows, FEW_ROWS), host.with(Prim::Gt, chunks, 1)];
             (host.with(Prim::Min, chunks, MOST_CHUNKS), host.prim(Prim::And, tests))
         });
         if let Some((partials, nests)) = split::across(func, nest, chunks) {
-            let mut chunked: Vec<_> = partials.iter().map(|&buffer| Step::Host(Stmt::Alloc { buffer, zeroed: false })).collect();
+            let mut chunked: Vec<_> = partials
+                .iter()
+                .map(|&buffer| Step::Host(Stmt::Alloc { buffer, zeroed: false }))
+                .collect();
             let original = nest;
             for (phase, nest) in nests.iter().enumerate() {
                 let mut kernel = hoist(func, nest);
-                kernel.notes.push(if phase == 0 { "rows cut into chunks" } else { "totals of the chunks" });
+                kernel.notes.push(if phase == 0 {
+                    "rows cut into chunks"
+                } else {
+                    "totals of the chunks"
+                });
                 // The totals of a few rows are not worth vector code.
-                chunked.extend(launch(func, kernel, if phase == 0 { original } else { nest }, phase == 0));
+                chunked.extend(launch(
+                    func,
+                    kernel,
+                    if phase == 0 { original } else { nest },
+                    phase == 0,
+                ));
             }
             chunked.extend(partials.into_iter().map(Step::Free));
             steps.push(Step::If { condition, arms: [chunked, independent(func, nest)] });
@@ -119,8 +138,16 @@ fn independent(func: &mut Func, nest: &Nest) -> Vec<Step> {
             let piece = builder.func.new_value(Ty::I64, Some("piece"));
             let length = builder.int(PIECE);
             let range = block_of(&mut builder, piece, length, size);
-            builder.push(Stmt::For(Loop { var, range, body: nest.body.clone(), folds: Vec::new() }));
-            let pieces = Nest { grid: outer.iter().copied().chain([(piece, Extent::Value(pieces))]).collect(), body: builder.take() };
+            builder.push(Stmt::For(Loop {
+                var,
+                range,
+                body: nest.body.clone(),
+                folds: Vec::new(),
+            }));
+            let pieces = Nest {
+                grid: outer.iter().copied().chain([(piece, Extent::Value(pieces))]).collect(),
+                body: builder.take(),
+            };
             hoist(func, &pieces)
         }
         _ if columns::suit(func, nest) => {
@@ -144,9 +171,16 @@ fn block_of(builder: &mut Builder, at: Value, length: Value, size: Value) -> Ran
 fn hoist(func: &mut Func, nest: &Nest) -> Kernel {
     let mut block = number(func, nest.to_block(), Stage::Scheduled);
     sink(&mut block, &[]);
-    let mut kernel = Kernel { prologue: Vec::new(), grid: nest.grid.clone(), body: Vec::new(), notes: Vec::new() };
+    let mut kernel = Kernel {
+        prologue: Vec::new(),
+        grid: nest.grid.clone(),
+        body: Vec::new(),
+        notes: Vec::new(),
+    };
     for (depth, &(var, _)) in nest.grid.iter().enumerate() {
-        let Some(Stmt::For(each)) = block.pop_if(|last| last.as_loop().is_some_and(|each| each.var == var)) else {
+        let Some(Stmt::For(each)) =
+            block.pop_if(|last| last.as_loop().is_some_and(|each| each.var == var))
+        else {
             // The loop did nothing that depends on it, and may as well be repeated.
             return Kernel { prologue: Vec::new(), body: nest.body.clone(), ..kernel };
         };
@@ -169,7 +203,16 @@ fn launch(func: &mut Func, kernel: Kernel, source: &Nest, vectorise: bool) -> Ve
         let streams = estimate::streams(host, &block).filter(|_| !lanes.is_empty());
         let mut arguments = crate::plan::arguments(host.func, &block);
         arguments.extend(streams.map(Argument::Value));
-        Launch { name: String::new(), arguments, scratch: estimate::scratch(host, &block), kernel, lanes, rows, work, streams }
+        Launch {
+            name: String::new(),
+            arguments,
+            scratch: estimate::scratch(host, &block),
+            kernel,
+            lanes,
+            rows,
+            work,
+            streams,
+        }
     });
     steps.push(Step::Cpu(Box::new(launch)));
     steps

@@ -39,7 +39,7 @@ fn check_softmax<T: Element>(encode: fn(f32) -> T, decode: fn(T) -> f32, toleran
         {
             let mut y = vec![encode(-1.0); 50];
             let args = [x.as_ptr() as u64, y.as_mut_ptr() as u64];
-            let task = Task { start: 2, end: end as i64, index: 0, scratch: std::ptr::null_mut() };
+            let task = Task { start: 2, end: end as i64, scratch: std::ptr::null_mut() };
             // SAFETY: the level is available and the buffers cover the task.
             unsafe { kernel.at(level)(args.as_ptr(), &task) };
             let total: f32 = (2..end).map(|i| decode(x[i]).exp()).sum();
@@ -72,7 +72,7 @@ fn each_level_has_its_own_entry_point() {
     const KERNEL: CpuKernel = CpuKernel::of::<CountLanes>();
     for &level in SimdLevel::available() {
         let mut lanes = 0;
-        let task = Task { start: 0, end: 0, index: 0, scratch: &raw mut lanes };
+        let task = Task { start: 0, end: 0, scratch: &raw mut lanes };
         // SAFETY: the level is available.
         unsafe { KERNEL.at(level)(std::ptr::null(), &task) };
         assert_eq!(lanes as usize, level.lanes());

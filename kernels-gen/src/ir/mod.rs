@@ -13,6 +13,7 @@ mod route;
 mod verify;
 mod walk;
 
+use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
 pub use build::Builder;
@@ -57,6 +58,8 @@ pub struct Func {
     pub values: Vec<ValueInfo>,
     pub buffers: Vec<Buffer>,
     pub faults: Vec<Fault>,
+    /// For the size of each loop that the scheduler made of several, the axes that it runs over.
+    pub joined: BTreeMap<Value, Vec<Extent>>,
     pub body: Block,
 }
 
@@ -321,6 +324,7 @@ impl Func {
             values: Vec::new(),
             buffers: Vec::new(),
             faults: Vec::new(),
+            joined: BTreeMap::new(),
             body: Vec::new(),
         }
     }

@@ -56,6 +56,7 @@ fn join(host: &mut Builder, outer: &Loop, axes: &[Extent]) -> Option<Loop> {
         return None;
     }
     let (size, zero) = (host.product(axes.iter().copied()), host.func.new_value(Ty::I64, None));
+    host.func.joined.insert(size, axes.to_vec());
     let mut body = vec![Stmt::Let(zero, Expr::Literal(Literal::Int(0)))];
     body.extend(inner.body.iter().cloned());
     for_each_stmt_mut(&mut body, &mut |stmt| {

@@ -122,6 +122,10 @@ impl Facts {
         along.map(|&(_, rank)| rank).max().unwrap_or(0)
     }
 
+    pub fn range(&self, var: Value) -> Option<Range> {
+        self.ranges.get(&var).copied()
+    }
+
     pub fn definition(&self, value: Value) -> Option<&Expr> {
         self.definitions.get(&value)
     }
@@ -148,7 +152,7 @@ impl Facts {
     pub fn is_inside(&self, position: Value, extent: Extent) -> bool {
         match (self.literal(position), extent) {
             (Some(literal), Extent::Literal(size)) => (0..size).contains(&literal),
-            _ => self.ranges.get(&position) == Some(&Range::Over(extent)),
+            _ => self.range(position) == Some(Range::Over(extent)),
         }
     }
 }

@@ -14,11 +14,13 @@ use crate::ir::{BufferId, Builder, DType, Extent, Prim, Query, Range, Ty, Value}
 const THREADS: i64 = 256;
 const WARP: i64 = 32;
 /// The threads that keep one multiprocessor busy.
-pub const RESIDENT_THREADS: i64 = 2048;
+const RESIDENT_THREADS: i64 = 2048;
 /// The elements of a row that a thread takes before its team grows.
-pub const THREAD_ELEMENTS: i64 = 32;
+const THREAD_ELEMENTS: i64 = 32;
 /// Blocks for each multiprocessor: enough to even out the last wave.
 const BLOCKS: i64 = 32;
+/// Fewer chunks than this gain less than their launches cost.
+const LEAST_CHUNKS: i64 = 4;
 /// The team that a loop may get whose length only the data settles.
 const UNKNOWN_LENGTH: i64 = 128;
 /// The bytes of shared memory that leave room for reductions below the limit of 48 KiB.
@@ -35,6 +37,14 @@ pub struct Fitting<'a, 'f> {
     pub kernel: &'a Kernel,
     /// The length of the loops whose bounds the host does not have, where the caller knows it.
     pub span_length: Option<Value>,
+}
+
+/// How to cut each row for several teams.
+pub struct Chunks {
+    pub count: Value,
+    pub length: Value,
+    /// Whether that is worth the further launches.
+    pub pays: Value,
 }
 
 /// How a block's threads form teams.
@@ -54,12 +64,12 @@ impl<'a> Fitting<'a, '_> {
         sweeps
     }
 
-    pub fn rows(&mut self) -> Value {
+    fn rows(&mut self) -> Value {
         self.host.product(self.kernel.grid.iter().map(|&(_, extent)| extent))
     }
 
     /// The iterations of the longest sweep, and whether that is only a guess.
-    pub fn length(&mut self) -> (Value, bool) {
+    fn length(&mut self) -> (Value, bool) {
         let (mut shapes, mut is_guess) = (BTreeSet::new(), false);
         for sweep in self.sweeps() {
             let last = match (sweep.range, self.span_length) {
@@ -92,8 +102,32 @@ impl<'a> Fitting<'a, '_> {
         literal.or(self.facts.is_host(value).then_some(value))
     }
 
+    /// `None` for rows that are surely short, or whose length the host does not know.
+    pub fn chunks(&mut self) -> Option<Chunks> {
+        let is_short = |sweep: &&Sweep| {
+            sweep.outer.is_empty() && matches!(sweep.range, Range::Over(Extent::Literal(..=1024)))
+        };
+        let (length, is_guess) = self.length();
+        if is_guess || self.sweeps().iter().all(is_short) {
+            return None;
+        }
+        let (rows, team) = (self.rows(), self.largest_team());
+        let host = &mut *self.host;
+        let processors = host.query(Query::Processors);
+        let threads = host.with(Prim::Mul, processors, RESIDENT_THREADS);
+        let teams = host.prim(Prim::Div, [threads, team]);
+        let rows = host.with(Prim::Max, rows, 1);
+        let useful = host.prim(Prim::Div, [teams, rows]);
+        let shortest = host.with(Prim::Mul, team, THREAD_ELEMENTS / 2);
+        let possible = host.prim(Prim::Div, [length, shortest]);
+        let count = host.prim(Prim::Min, [useful, possible]);
+        let count = host.with(Prim::Max, count, 1);
+        let pays = host.with(Prim::Ge, count, LEAST_CHUNKS);
+        Some(Chunks { count, length: host.div_ceil(length, count), pays })
+    }
+
     /// The largest team that the layout allows.
-    pub fn largest_team(&mut self) -> Value {
+    fn largest_team(&mut self) -> Value {
         let most = self.host.int(MOST_THREADS);
         if self.kernel.layout != Layout::Columns {
             return most;

@@ -162,7 +162,7 @@ pub enum Place {
     Register(RegisterId, At),
 }
 
-/// An element of a buffer. Extents that are known to be 1 are left out.
+/// An element of a buffer. Axes may be joined, and those that are known to be 1 left out.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Access {
     pub buffer: BufferId,
@@ -217,7 +217,7 @@ pub struct Partial {
     pub target: BufferId,
     /// Has the blocks as its first axis, then `shape`.
     pub parts: BufferId,
-    /// The target's, without the extents that are known to be 1.
+    /// As many elements as the target's, in the same order.
     pub shape: Vec<Extent>,
     /// Where each thread sums. Without one, the body adds straight into `parts`.
     pub register: Option<RegisterId>,

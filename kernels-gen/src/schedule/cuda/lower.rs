@@ -121,20 +121,41 @@ impl Lowering<'_> {
         }
     }
 
+    /// The same offset by the fewest axes, so that each loop variable stands beside its own extent.
     fn place(&self, buffer: BufferId, index: &[Value]) -> Place {
         let mut index: Vec<_> =
             index.iter().copied().zip(self.func[buffer].shape.iter().copied()).collect();
+        let item = self.func.is_list(buffer).then(|| index.remove(0));
+        self.join_axes(&mut index);
         // `unit::variant` writes `[.., d, 0]` as `[.., 0, d]`.
         if let [.., before, last] = &mut index[..]
             && Some(last.1) == self.unit
-            && self.facts.literal(before.0) == Some(0)
-            && !(self.func.is_list(buffer) && self.func[buffer].shape.len() == 2)
+            && self.is_zero(before.0)
         {
-            before.0 = last.0;
+            std::mem::swap(&mut before.0, &mut last.0);
         }
-        let item = index.first().copied().filter(|_| self.func.is_list(buffer));
-        index.retain(|&at| Some(at.1) != self.unit || Some(at) == item);
-        Place::Memory(Access { buffer, index })
+        index.retain(|&(position, extent)| Some(extent) != self.unit || !self.is_zero(position));
+        self.join_axes(&mut index);
+        Place::Memory(Access { buffer, index: item.into_iter().chain(index).collect() })
+    }
+
+    fn is_zero(&self, position: Value) -> bool {
+        self.facts.literal(position) == Some(0)
+    }
+
+    /// Makes one axis of those that a joined loop indexes as `[0, hw]`.
+    fn join_axes(&self, index: &mut Vec<(Value, Extent)>) {
+        for last in (0..index.len()).rev() {
+            if let Some(&(var, _)) = index.get(last)
+                && let Some(Range::Over(joined @ Extent::Value(size))) = self.facts.range(var)
+                && let Some(axes) = self.func.joined.get(&size)
+                && let Some(first) = (last + 1).checked_sub(axes.len())
+                && index[first..=last].iter().map(|at| &at.1).eq(axes)
+                && index[first..last].iter().all(|at| self.is_zero(at.0))
+            {
+                index.splice(first..=last, [(var, joined)]);
+            }
+        }
     }
 
     /// The loop as a sweep, unless the team does better to share a loop inside it.

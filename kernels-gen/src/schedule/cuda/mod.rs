@@ -21,13 +21,14 @@ pub(crate) use arguments::{broadcast_size, use_counts};
 pub use kernel::*;
 
 use self::facts::Facts;
-use self::geometry::Fitting;
+use self::geometry::{Chunks, Fitting};
 use crate::ir::{
     Builder, DType, Expr, Extent, Func, Loop, Prim, Query, Range, Stmt, Ty, Value, Write,
     for_each_stmt, retain_stmts,
 };
 use crate::plan::{Nest, Step};
 use crate::schedule::analysis::owners;
+use crate::schedule::{on_host, split, unit};
 
 /// A row of up to this literal length fits the registers of any team.
 const ALWAYS_HELD: i64 = 64;
@@ -35,7 +36,19 @@ const ALWAYS_HELD: i64 = 64;
 /// The host's steps that run `nest` on a GPU.
 pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
     let (mut steps, nest) = lift_flags(nest);
-    steps.extend(by_length(func, &nest, Known::default()));
+    let has_loop = nest.body.iter().any(Stmt::has_loop);
+    match has_loop.then(|| unit::variant(func, &nest)).flatten() {
+        None => steps.extend(by_rows(func, &nest, Known::default())),
+        Some((group, unit)) => {
+            let condition = on_host(func, &mut steps, |host| {
+                let size = host.size(group);
+                host.with(Prim::Eq, size, 1)
+            });
+            let known = Known { unit: Some(group), span_length: None };
+            let arms = [by_rows(func, &unit, known), by_rows(func, &nest, Known::default())];
+            steps.push(Step::If { condition, arms });
+        }
+    }
     steps
 }
 
@@ -68,26 +81,63 @@ fn lift_flags(nest: &Nest) -> (Vec<Step>, Nest) {
     (steps, nest)
 }
 
-/// Keeps rows in registers where they fit, and streams them otherwise.
-fn by_length(func: &mut Func, nest: &Nest, known: Known) -> Vec<Step> {
-    let streamed = |func: &mut Func| {
-        let nest = recompute::recompute_locals(func, nest);
-        Draft::new(func, &nest, known, false).steps(func, &nest)
-    };
-    let held = Draft::new(func, nest, known, true);
-    let Some((extent, _)) = held.kernel.held else { return streamed(func) };
-    if matches!(extent, Extent::Literal(..=ALWAYS_HELD)) {
-        return held.steps(func, nest);
+/// Cuts rows into chunks where they are too few to fill the device.
+fn by_rows(func: &mut Func, nest: &Nest, known: Known) -> Vec<Step> {
+    let streamed_nest = recompute::recompute_locals(func, nest);
+    let streamed = Draft::new(func, &streamed_nest, known, false);
+    let mut steps = Vec::new();
+    let split = in_chunks(func, &streamed_nest, &streamed, &mut steps);
+    let whole = by_length(func, nest, (streamed, &streamed_nest));
+    match split {
+        Some((condition, chunked)) => steps.push(Step::If { condition, arms: [chunked, whole] }),
+        None => steps.extend(whole),
     }
-    let mut host = Builder::new(func);
-    let condition = held.fitting(&mut host).holds(extent);
-    let mut steps = take_steps(&mut host);
-    steps.push(Step::If { condition, arms: [held.steps(func, nest), streamed(func)] });
     steps
 }
 
-fn take_steps(host: &mut Builder) -> Vec<Step> {
-    host.take().into_iter().map(Step::Host).collect()
+/// The steps for rows in chunks, and the host's flag for them, which `steps` then define.
+fn in_chunks(
+    func: &mut Func,
+    nest: &Nest,
+    whole: &Draft,
+    steps: &mut Vec<Step>,
+) -> Option<(Value, Vec<Step>)> {
+    // Each loop becomes a launch, after which a later row's fault would pass for the first.
+    let loops = nest.body.iter().filter(|stmt| stmt.has_loop()).count();
+    if !whole.kernel.has_teams() || (whole.kernel.has_checks() && loops > 1) {
+        return None;
+    }
+    let mut host = Builder::new(func);
+    let Chunks { count, length, pays } = whole.fitting(&mut host).chunks()?;
+    let sizes = host.take();
+    let (partials, nests) = split::across(func, nest, count)?;
+    steps.extend(sizes.into_iter().map(Step::Host));
+
+    let alloc = |&buffer| Step::Host(Stmt::Alloc { buffer, zeroed: false });
+    let mut chunked: Vec<_> = partials.iter().map(alloc).collect();
+    let known = Known { span_length: Some(length), ..whole.known };
+    for nest in &nests {
+        chunked.extend(Draft::new(func, nest, known, false).launch(func));
+    }
+    chunked.extend(partials.into_iter().map(Step::Free));
+    Some((pays, chunked))
+}
+
+/// Keeps rows in registers where they fit, and streams them otherwise.
+fn by_length(func: &mut Func, nest: &Nest, streamed: (Draft, &Nest)) -> Vec<Step> {
+    let (streamed, streamed_nest) = streamed;
+    let held = streamed.kernel.has_teams().then(|| Draft::new(func, nest, streamed.known, true));
+    let Some(((extent, _), held)) = held.and_then(|held| Some((held.kernel.held?, held))) else {
+        return streamed.steps(func, streamed_nest);
+    };
+    if matches!(extent, Extent::Literal(..=ALWAYS_HELD)) {
+        return held.steps(func, nest);
+    }
+    let mut steps = Vec::new();
+    let condition = on_host(func, &mut steps, |host| held.fitting(host).holds(extent));
+    let arms = [held.steps(func, nest), streamed.steps(func, streamed_nest)];
+    steps.push(Step::If { condition, arms });
+    steps
 }
 
 /// One variant's kernel, before the host's arithmetic for it.
@@ -182,30 +232,41 @@ impl Draft {
     }
 
     fn steps(self, func: &mut Func, nest: &Nest) -> Vec<Step> {
-        let mut host = Builder::new(func);
-        let Some(condition) = self.needs_order(&mut host) else { return self.launch(func) };
-        let mut steps = take_steps(&mut host);
+        let mut steps = Vec::new();
+        let Some(condition) = on_host(func, &mut steps, |host| self.needs_order(host)) else {
+            return self.launch(func);
+        };
         let ordered = Self::ordered(func, nest, self.known).launch(func);
         steps.push(Step::If { condition, arms: [ordered, self.launch(func)] });
         steps
     }
 
-    fn launch(mut self, func: &mut Func) -> Vec<Step> {
-        let mut host = Builder { func, block: std::mem::take(&mut self.flags) };
-        let launch = self.fitting(&mut host).launch();
-        let (blocks, partials) = (launch.blocks, &self.kernel.partials);
+    fn launch(self, func: &mut Func) -> Vec<Step> {
+        let partials = &self.kernel.partials;
+        let mut steps: Vec<_> = self.flags.iter().cloned().map(Step::Host).collect();
+        let launch = on_host(func, &mut steps, |host| {
+            let launch = self.fitting(host).launch();
+            partials::allocate(host, partials, launch.blocks);
+            launch
+        });
+        let blocks = launch.blocks;
         let overflow = launch.geometry.arena.as_ref().map(|arena| arena.overflow);
-        partials::allocate(&mut host, partials, blocks);
-        let mut steps = take_steps(&mut host);
         steps.push(Step::Cuda(Box::new(launch)));
         steps.extend(overflow.map(Step::Free));
         if !partials.is_empty() {
-            let finish = partials::finish(&mut host, partials, blocks);
-            steps.extend(take_steps(&mut host));
-            let known = Known { unit: None, span_length: Some(blocks) };
-            steps.extend(Self::new(func, &finish, known, false).launch(func));
+            let finish = on_host(func, &mut steps, |host| partials::finish(host, partials, blocks));
+            steps.extend(Self::finishing(func, &finish, blocks).launch(func));
             steps.extend(partials.iter().map(|partial| Step::Free(partial.parts)));
         }
         steps
+    }
+
+    /// The kernel that adds up `blocks` parts. Each element has one team, whose leader stores it.
+    fn finishing(func: &mut Func, nest: &Nest, blocks: Value) -> Self {
+        let facts = Facts::new(nest);
+        let mut kernel = lower::lower(func, &facts, nest, Layout::Columns, None);
+        sharing::add_barriers(func, &facts, &mut kernel);
+        let known = Known { unit: None, span_length: Some(blocks) };
+        Self { kernel, facts, known, flags: Vec::new() }
     }
 }

@@ -89,39 +89,23 @@ pub fn finish(host: &mut Builder, partials: &[Partial], blocks: Value) -> Nest {
         counts.push(if_enabled(host, partial, count));
     }
     let longest = host.combine(Prim::Max, counts.iter().copied()).unwrap_or(blocks);
-    let sizes: Vec<Vec<_>> = partials
-        .iter()
-        .map(|partial| partial.shape.iter().skip(1).map(|&extent| host.size(extent)).collect())
-        .collect();
-
     let element = host.func.new_value(Ty::I64, Some("element"));
     let (body, ()) = host.nested(|body| {
         let zero = body.int(0);
-        for ((partial, &count), sizes) in partials.iter().zip(&counts).zip(&sizes) {
-            let index = coordinates(body, element, partial.shape.len(), sizes);
+        for (partial, &count) in partials.iter().zip(&counts) {
             let inside = body.prim(Prim::Lt, [element, count]);
             // An empty range, where a branch would part the threads of a block at a barrier.
             let end = body.select(inside, blocks, zero);
+            // An index of zeros and then the element has the element's offset, whatever the shape.
+            let flat =
+                |rank: usize| (1..=rank).map(move |axis| if axis == rank { element } else { zero });
             let total = body.fold(Monoid::Sum, Range::Span(zero, end), |term, block| {
-                term.load(partial.parts, [&[block], &index[..]].concat())
+                let index = [block].into_iter().chain(flat(partial.shape.len()));
+                term.load(partial.parts, index.collect())
             });
-            let mut kept = partial.shape.iter().zip(index).peekable();
-            let index = (body.func[partial.target].shape.iter())
-                .map(|extent| kept.next_if(|kept| kept.0 == extent).map_or(zero, |kept| kept.1))
-                .collect();
+            let index = flat(body.func[partial.target].shape.len()).collect();
             body.when(inside, |arm| arm.store(partial.target, index, total, Write::Add));
         }
     });
     Nest { grid: vec![(element, Extent::Value(longest))], body }
-}
-
-/// Takes a row-major position apart. `sizes` are those of all axes but the first.
-fn coordinates(body: &mut Builder, position: Value, rank: usize, sizes: &[Value]) -> Vec<Value> {
-    let mut index = vec![position; rank];
-    for (axis, &size) in sizes.iter().enumerate().rev() {
-        let rest = index[axis + 1];
-        index[axis] = body.prim(Prim::Div, [rest, size]);
-        index[axis + 1] = body.prim(Prim::Rem, [rest, size]);
-    }
-    index
 }

@@ -4,12 +4,13 @@
 
 use std::collections::HashSet;
 
+use super::facts::Facts;
 use crate::ir::{
-    BufferId, Builder, Expr, Func, Range, Renaming, Stmt, Value, Write, any_stmt, for_each_stmt,
+    BufferId, Builder, Expr, Func, Renaming, Stmt, Value, Write, any_stmt, for_each_stmt,
     retain_stmts, rewrite_stmts,
 };
 use crate::plan::Nest;
-use crate::schedule::analysis::cost;
+use crate::schedule::analysis::{access, cost};
 
 /// The most instructions that are worth repeating to save the traffic.
 const CHEAP: usize = 64;
@@ -17,6 +18,8 @@ const CHEAP: usize = 64;
 /// An element of a local buffer, as a function of its position.
 struct Formula {
     var: Value,
+    /// The axis that `var` indexes. Every access has 0 for the others.
+    axis: usize,
     lets: Vec<Stmt>,
     value: Value,
 }
@@ -25,13 +28,14 @@ pub fn recompute_locals(func: &mut Func, nest: &Nest) -> Nest {
     let mut body = nest.body.clone();
     let locals: Vec<_> = body.iter().filter_map(Stmt::allocated).collect();
     for buffer in locals {
-        let Some(formula) = formula(func, &body, buffer) else { continue };
+        let facts = Facts::new(&Nest { grid: nest.grid.clone(), body: body.clone() });
+        let Some(formula) = formula(func, &facts, &body, buffer) else { continue };
         retain_stmts(&mut body, &mut |stmt| stmt.written().or(stmt.allocated()) != Some(buffer));
         let mut builder = Builder::new(func);
         rewrite_stmts(&mut builder, body, &mut |builder, stmt| match stmt {
             Stmt::Let(result, Expr::Load(from, index)) if from == buffer => {
                 let mut renaming = Renaming::default();
-                renaming.values.insert(formula.var, index[0]);
+                renaming.values.insert(formula.var, index[formula.axis]);
                 let lets = renaming.block(builder.func, &formula.lets);
                 builder.block.extend(lets);
                 let value = renaming.get(formula.value);
@@ -46,7 +50,7 @@ pub fn recompute_locals(func: &mut Func, nest: &Nest) -> Nest {
     Nest { grid: nest.grid.clone(), body }
 }
 
-fn formula(func: &Func, body: &[Stmt], buffer: BufferId) -> Option<Formula> {
+fn formula(func: &Func, facts: &Facts, body: &[Stmt], buffer: BufferId) -> Option<Formula> {
     let mut stores = 0;
     for_each_stmt(body, &mut |stmt| stores += usize::from(stmt.written() == Some(buffer)));
     let (each, store) = body.iter().filter_map(Stmt::as_loop).find_map(|each| {
@@ -55,8 +59,16 @@ fn formula(func: &Func, body: &[Stmt], buffer: BufferId) -> Option<Formula> {
             _ => None,
         })
     })?;
-    let fills = matches!(func[buffer].shape[..], [extent] if each.range == Range::Over(extent));
-    if stores != 1 || !fills || store.write != Write::Once || store.index != [each.var] {
+    let axis = store.index.iter().position(|&position| position == each.var)?;
+    let is_zero = |position: Value| facts.literal(position) == Some(0);
+    let is_irregular = any_stmt(body, &mut |stmt| match (stmt, access(stmt)) {
+        (&Stmt::Alloc { buffer: own, zeroed }, _) => own == buffer && zeroed,
+        (_, Some((own, index))) if own == buffer => {
+            index.iter().enumerate().any(|(other, &position)| other != axis && !is_zero(position))
+        }
+        _ => false,
+    });
+    if stores != 1 || is_irregular || store.write != Write::Once {
         return None;
     }
 
@@ -76,6 +88,7 @@ fn formula(func: &Func, body: &[Stmt], buffer: BufferId) -> Option<Formula> {
     let reads_own = each.body.iter().any(|stmt| stmt.any(|stmt| stmt.allocated().is_some()));
     (is_pure && !updates && !reads_own && cost(&lets) <= CHEAP).then_some(Formula {
         var: each.var,
+        axis,
         lets,
         value: store.value,
     })

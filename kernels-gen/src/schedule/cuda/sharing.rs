@@ -73,10 +73,12 @@ pub fn mark_atomics(facts: &Facts, kernel: &mut Kernel) {
 /// Whether two values of `var` never lead `stores` to the same element.
 fn separates(facts: &Facts, var: Value, stores: &[&Use]) -> bool {
     let first = &stores[0].access.index;
-    (0..first.len()).any(|at| {
-        facts.is_shift_of(first[at].0, var)
-            && stores.iter().all(|store| store.access.index[at] == first[at])
-    })
+    let extents = |store: &Use| store.access.index.iter().map(|at| at.1).collect::<Vec<_>>();
+    stores.iter().all(|store| extents(store) == extents(stores[0]))
+        && (0..first.len()).any(|at| {
+            facts.is_shift_of(first[at].0, var)
+                && stores.iter().all(|store| store.access.index[at] == first[at])
+        })
 }
 
 /// Notes which buffers change, and puts barriers around the stores that the team may read or repeat.

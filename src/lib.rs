@@ -3,18 +3,15 @@
 // Generated code names this crate by `::opsmith`, also from inside it.
 extern crate self as opsmith;
 
-#[allow(unused_imports)]
-pub use opsmith_macros::*;
 #[doc(inline)]
 pub use opsmith_ops as ops;
 pub use opsmith_runtime::*;
 
 /// What nearly every program needs: `use opsmith::prelude::*;`. The library's ops are in [`ops`].
 pub mod prelude {
-    #[allow(unused_imports)]
-    pub use opsmith_macros::*;
+    pub use opsmith_macros::Op;
     pub use opsmith_runtime::{
         Device, Element, Float, Gradients, Num, Rank, Rank0, Rank1, Rank2, Rank3, Rank4, Rank5,
-        Rank6, Rank7, Rank8, RankDyn, Tensor, bf16, f16, no_grad, s,
+        Rank6, Rank7, Rank8, RankDyn, Tensor, bf16, f16, no_grad, op, s,
     };
 }

@@ -8,6 +8,7 @@ pub mod check;
 mod compile;
 mod differentiate;
 pub mod emit;
+pub mod expand;
 pub mod ir;
 mod lower;
 pub mod parse;

@@ -22,6 +22,7 @@ pub use cpu::threads::{num_threads, set_num_threads};
 pub use device::Device;
 pub use element::{DType, Element, Float, Num, bf16, f16};
 pub use error::{Error, Report, Result};
+pub use opsmith_macros::{Op, op};
 pub use rank::{
     MAX_RANK, Rank, Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6, Rank7, Rank8, RankDyn, RankOf,
     Shape,
@@ -29,6 +30,12 @@ pub use rank::{
 pub use simd::SimdLevel;
 pub use tape::{Gradients, no_grad};
 pub use tensor::{DynTensor, Slice, SliceEntry, SliceIndex, Tensor};
+
+/// The attribute for helpers. Inside a body, `op::` also names constructs of the language:
+/// `op::join`, `op::uniform`, `op::save` and `op::recompute`.
+pub mod op {
+    pub use opsmith_macros::helper;
+}
 
 /// What generated code and the project's own tools need. It may change in any version.
 #[doc(hidden)]
@@ -41,6 +48,7 @@ pub mod __private {
     pub use crate::cuda::{CudaKernel, CudaMode};
     pub use crate::cuda::{doctor, images, nvrtc};
     pub use crate::simd::CpuKernel;
+    pub use opsmith_macros::resume;
 
     /// The vector layer that CPU kernels are written against.
     pub mod simd {

@@ -104,7 +104,7 @@ impl Checker {
     pub(super) fn is_computed(&self, dim: &Dim) -> bool {
         match dim {
             Dim::Axis(axis) => self.sizes.computed.contains(axis),
-            other => matches!(other, Dim::Literal(_) | Dim::Rank(_) | Dim::Member(..)),
+            other => matches!(other, Dim::Literal(_) | Dim::Member(..)),
         }
     }
 
@@ -124,7 +124,6 @@ impl Checker {
             }
             Dim::Product(members) => self.shape_name(members),
             Dim::Member(group, _) => format!("{}::SIZES[..]", self.dim_name(group)),
-            Dim::Rank(group) => format!("{}::RANK", self.dim_name(group)),
         }
     }
 
@@ -168,7 +167,6 @@ impl Checker {
                 let length = self.list_length(*axis).unwrap_or(Dim::Literal(0));
                 Expr::Lookup(Table::ItemStarts(*axis), self.size(&length))
             }
-            Dim::Rank(group) => return self.rank(group),
             Dim::Member(group, member) => {
                 let size = self.member_size(group, *member);
                 self.facts[size.index()].size_of = Some(dim.clone());
@@ -187,23 +185,18 @@ impl Checker {
     }
 
     /// The extents of a buffer with these axes.
-    pub(super) fn extents(&mut self, shape: &[Dim], at: At) -> Result<Vec<Extent>> {
-        let extent = |this: &mut Self, dim: &Dim| match dim {
+    pub(super) fn extents(&self, shape: &[Dim], at: At) -> Result<Vec<Extent>> {
+        let extent = |dim: &Dim| match dim {
             Dim::Literal(size) => Ok(Extent::Literal(*size)),
             Dim::Axis(axis) | Dim::Each(axis) => Ok(Extent::Axis(*axis)),
-            Dim::Rank(_) => {
-                let size = this.size(dim);
-                let dim = this.sized_axis(size, this.dim_name(dim), at)?;
-                Ok(this.extents(&[dim], at)?[0])
-            }
             _ => bail!(
                 at,
                 "a tensor cannot be built over `{}`, whose size varies; reduce over it, or lay \
                  the items end to end with `op::join`",
-                this.dim_name(dim)
+                self.dim_name(dim)
             ),
         };
-        Dim::leaves(shape).iter().map(|dim| extent(self, dim)).collect()
+        Dim::leaves(shape).iter().map(extent).collect()
     }
 
     /// How a run-time message names an axis: by the first parameter that has it.

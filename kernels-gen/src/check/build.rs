@@ -25,7 +25,7 @@ pub struct Facts {
 
 pub struct BufferFacts {
     pub ty: Type,
-    /// Whether a `let` may still give it a name.
+    /// Whether the op's author has yet to name it.
     pub is_nameless: bool,
     /// Whether `op::join` fills it.
     pub is_joined: bool,
@@ -187,8 +187,10 @@ impl Checker {
             }
             Val::Tensor(tensor) => {
                 if let Some(buffer) = tensor.buffer()
-                    && std::mem::take(&mut self.buffers[buffer.index()].is_nameless)
+                    && self.buffers[buffer.index()].is_nameless
                 {
+                    // Messages must not quote a name that only a callee knows.
+                    self.buffers[buffer.index()].is_nameless = self.is_inlined();
                     name.clone_into(&mut self.func[buffer].name);
                 }
             }

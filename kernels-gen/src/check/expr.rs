@@ -10,7 +10,7 @@ use super::types::{Need, Type, widened};
 use super::value::{Binding, Closure, Optional, Val};
 use super::{At, Checker};
 use crate::ir::{self, Limit, Literal, Ty, Value};
-use crate::parse::{bail, builtin_type, spell_expr, suggestion, ungrouped};
+use crate::parse::{bail, bare_name, builtin_type, spell_expr, suggestion, ungrouped};
 
 const MAX_DEPTH: usize = 128;
 const MAX_STEPS: usize = 200_000;
@@ -141,7 +141,7 @@ impl Checker {
                 let dim = self.axis_named(group)?;
                 match name.to_string().as_str() {
                     "RANK" => Ok(self.rank(&dim).into()),
-                    "SIZES" => Ok(self.group_sizes(&dim)),
+                    "SIZES" => self.group_sizes(&dim, path),
                     _ => bail!(
                         name,
                         "a group has `{group}::RANK`, `{group}::SIZES` and `{group}::at(..)`"
@@ -197,6 +197,12 @@ impl Checker {
     }
 
     fn field(&mut self, field: &syn::ExprField) -> Result<Val> {
+        if let syn::Member::Named(name) = &field.member
+            && self.frame.has_self
+            && bare_name(&field.base).is_some_and(|base| base == "self")
+        {
+            return self.in_scope(self.frame.parameters.clone(), |this| this.name(name));
+        }
         match (self.expr(&field.base)?, &field.member) {
             (Val::Tuple(items), syn::Member::Unnamed(position)) => {
                 match items.get(position.index as usize) {

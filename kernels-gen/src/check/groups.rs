@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use syn::Result;
 
-use super::Checker;
 use super::reduce::Walk;
 use super::types::Type;
 use super::value::{Dim, Scalar, Source, Tensor, Val};
+use super::{At, Checker};
 use crate::ir::{Expr, Monoid, Prim, Query, Table, Value};
 use crate::signature::AxisKind;
 
@@ -28,17 +28,18 @@ impl Checker {
     }
 
     /// The axis that has a position for each member of a group.
-    pub(super) fn rank_axis(&self, group: &Dim) -> Dim {
+    pub(super) fn rank_axis(&mut self, group: &Dim, at: At) -> Result<Dim> {
         let leaves = Dim::leaves(std::slice::from_ref(group));
         if let [Dim::Axis(axis)] = leaves[..]
             && let AxisKind::Group { rank: Some(rank) } = self.axis_kind(axis)
         {
-            return Dim::Axis(rank);
+            return Ok(Dim::Axis(rank));
         }
-        match leaves.iter().any(|leaf| self.is_group(leaf)) {
-            true => Dim::Rank(Rc::new(group.clone())),
-            false => Dim::Literal(leaves.len() as i64),
+        if !leaves.iter().any(|leaf| self.is_group(leaf)) {
+            return Ok(Dim::Literal(leaves.len() as i64));
         }
+        let rank = self.rank(group);
+        self.sized_axis(rank, format!("{}::RANK", self.dim_name(group)), at)
     }
 
     pub(super) fn member_size(&mut self, group: &Dim, member: Value) -> Value {
@@ -79,15 +80,15 @@ impl Checker {
     }
 
     /// `G::SIZES`
-    pub(super) fn group_sizes(&self, group: &Dim) -> Val {
-        let shape = vec![self.rank_axis(group)];
-        Val::Tensor(Tensor::new(Source::Sizes(group.clone()), shape, Type::I64))
+    pub(super) fn group_sizes(&mut self, group: &Dim, at: At) -> Result<Val> {
+        let shape = vec![self.rank_axis(group, at)?];
+        Ok(Val::Tensor(Tensor::new(Source::Sizes(group.clone()), shape, Type::I64)))
     }
 
     /// `g.coords()`
-    pub(super) fn group_coords(&self, group: &Dim, position: Value) -> Val {
-        let shape = vec![self.rank_axis(group)];
-        Val::Tensor(Tensor::new(Source::Coords(group.clone(), position), shape, Type::I64))
+    pub(super) fn group_coords(&mut self, group: &Dim, position: Value, at: At) -> Result<Val> {
+        let shape = vec![self.rank_axis(group, at)?];
+        Ok(Val::Tensor(Tensor::new(Source::Coords(group.clone(), position), shape, Type::I64)))
     }
 
     /// `g.coords()[member]`
@@ -102,7 +103,7 @@ impl Checker {
     /// `G::at(|r| coordinate)`, or `G::at(coordinates)`.
     pub(super) fn group_position(&mut self, group: &Dim, argument: &syn::Expr) -> Result<Val> {
         let coordinates = self.expr(argument)?;
-        let members = self.rank_axis(group);
+        let members = self.rank_axis(group, argument)?;
         if !matches!(coordinates, Val::Closure(_)) {
             let (shape, _) = self.layout(&coordinates, argument)?;
             self.same_shape(std::slice::from_ref(&members), &shape, argument, "the coordinates")?;

@@ -152,6 +152,7 @@ impl Checker {
     /// Evaluates a function's body, in a frame whose axes and types are bound.
     pub(super) fn run(&mut self, definition: &Definition, arguments: Vec<Val>) -> Result<Outcome> {
         self.frame.start = self.nesting;
+        self.frame.has_self = definition.has_self;
         let has_backward = definition.kind == Kind::Op && definition.gradient.is_some();
         let (mut passed, mut variables) = (Vec::new(), Vec::new());
         for (param, argument) in definition.params.iter().zip(arguments) {

@@ -45,7 +45,7 @@ impl Checker {
                 self.sequence_method(items, call, &arguments)
             }
             (Val::Scalar(position), "coords", []) => match &position.carries {
-                Some(group) => Ok(self.group_coords(group, position.value)),
+                Some(group) => self.group_coords(group, position.value, call),
                 None => bail!(
                     call.receiver,
                     "only an index on a group has `coords`; this is a plain `i64`"

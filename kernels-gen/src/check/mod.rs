@@ -126,6 +126,7 @@ struct Frame {
     formulas: Vec<(syn::Expr, Option<Dim>)>,
     /// The parameters, which those formulas see whatever the body shadows.
     parameters: Scope,
+    has_self: bool,
     callees: Callees,
     /// How deeply the function's first statement is nested.
     start: Nesting,

@@ -276,7 +276,8 @@ impl Checker {
                 AxisForm::Group { name, rank } if !is_each => {
                     self.bind_group(name, run, argument)?;
                     if let Some(rank) = rank {
-                        self.bind_axis(rank, &self.rank_axis(&Dim::group(run)), argument)?;
+                        let found = self.rank_axis(&Dim::group(run), argument.at)?;
+                        self.bind_axis(rank, &found, argument)?;
                     }
                 }
                 _ => return Err(self.shape_mismatch(argument, "")),

@@ -235,6 +235,13 @@ impl Checker {
     /// The one top-level value of `expr`, which is `existing` if this is its first use.
     fn share(&mut self, ty: Ty, expr: Expr, existing: Option<Value>) -> Value {
         let mut key = expr.clone();
+        if let Expr::Prim(Prim::SizeAdd, terms) = &expr
+            && terms[0] == terms[1]
+        {
+            // Two halves joined have the axis `{ 2 * D }`.
+            let two = self.share(ty, Expr::Literal(Literal::Int(2)), None);
+            key = Expr::Prim(Prim::SizeMul, vec![two, terms[0]]);
+        }
         if let Expr::Prim(Prim::SizeAdd | Prim::SizeMul, operands) = &mut key {
             operands.sort();
         }

@@ -19,8 +19,6 @@ pub enum Dim {
     Item(AxisId, Value),
     /// One member of a group.
     Member(Rc<Dim>, Value),
-    /// As many positions as a group has members.
-    Rank(Rc<Dim>),
 }
 
 impl Dim {
@@ -45,7 +43,6 @@ impl Dim {
         match self {
             Self::Literal(_) | Self::Axis(_) | Self::Each(_) => true,
             Self::Product(members) => members.iter().all(Self::is_fixed),
-            Self::Rank(group) => group.is_fixed(),
             Self::Item(..) | Self::Member(..) => false,
         }
     }

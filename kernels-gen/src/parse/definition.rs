@@ -25,6 +25,8 @@ pub struct Definition {
     pub params: Vec<Parameter>,
     pub result: TypeForm,
     pub non_empty: Vec<Ident>,
+    /// Whether it comes from `#[derive(Op)]`, so that `self.name` means the parameter `name`.
+    pub has_self: bool,
 }
 
 pub struct Parameter {
@@ -83,8 +85,17 @@ impl Definition {
         };
         let (type_params, const_params, non_empty) = Default::default();
         let generics = item.sig.generics.clone();
-        let mut definition =
-            Self { item, kind, gradient, type_params, const_params, params, result, non_empty };
+        let mut definition = Self {
+            item,
+            kind,
+            gradient,
+            type_params,
+            const_params,
+            params,
+            result,
+            non_empty,
+            has_self: false,
+        };
         definition.read_generics(&generics)?;
         Ok(definition)
     }

@@ -9,7 +9,7 @@ use crate::signature::{Output, Param, ParamKind, Passing, ScalarType, Signature}
 
 /// Whether a function takes tensors or only their shapes.
 #[derive(Clone, Copy, PartialEq)]
-enum Takes {
+pub(super) enum Takes {
     Tensors,
     Shapes,
 }
@@ -149,13 +149,13 @@ impl Api<'_> {
     }
 
     /// Element types, then stated ranks, then the inputs' ranks.
-    fn generics(&self) -> TokenStream {
+    pub(super) fn generics(&self) -> TokenStream {
         let (types, ranks) = (self.bounded_types(), &self.ranks.generic);
         let consts = self.ranks.stated.iter().map(|(_, name)| name);
         quote!(#(#types,)* #(const #consts: usize,)* #(#ranks: ::opsmith::Rank,)*)
     }
 
-    fn bounds(&self) -> TokenStream {
+    pub(super) fn bounds(&self) -> TokenStream {
         let consts = self.ranks.stated.iter().map(|(_, name)| name);
         quote!(where #([usize; #consts]: ::opsmith::Shape,)*)
     }
@@ -172,7 +172,7 @@ impl Api<'_> {
     }
 
     /// An op with no tensor that is sure to be given is told where to run.
-    fn device_param(&self) -> Option<Ident> {
+    pub(super) fn device_param(&self) -> Option<Ident> {
         let mut tensors = self.signature.tensors();
         tensors.all(|(_, tensor)| tensor.passing == Passing::Optional).then(|| local("device"))
     }
@@ -186,7 +186,7 @@ impl Api<'_> {
         quote!(#(#params,)* #(#device: &::opsmith::Device,)*)
     }
 
-    fn param_type(&self, kind: &ParamKind, takes: Takes) -> TokenStream {
+    pub(super) fn param_type(&self, kind: &ParamKind, takes: Takes) -> TokenStream {
         match *kind {
             ParamKind::Tensor(ref tensor) => {
                 let ty = self.tensor_type(tensor.ty, &tensor.shape);
@@ -274,7 +274,7 @@ impl Api<'_> {
         self.signature.outputs.iter().enumerate().filter(|(_, output)| output.updates.is_none())
     }
 
-    fn returned_type(&self) -> TokenStream {
+    pub(super) fn returned_type(&self) -> TokenStream {
         self.together(self.returned().map(|(_, output)| self.tensor_type(output.ty, &output.shape)))
     }
 

@@ -10,6 +10,7 @@ mod interface;
 mod ranks;
 #[cfg(test)]
 mod tests;
+mod typed_call;
 
 use std::collections::BTreeSet;
 
@@ -20,6 +21,7 @@ use crate::compile::Compiled;
 use crate::ir::{DType, Fault, Ty};
 use crate::signature::{Bound, Signature};
 use ranks::Ranks;
+pub use typed_call::{TypedCall, typed_call};
 
 /// The typed function and its module, which also gets `extra_module_items`.
 ///

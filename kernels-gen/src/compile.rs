@@ -52,6 +52,7 @@ pub fn compile(mut func: Func) -> syn::Result<Compiled> {
     simplify::finish(&mut func);
     let early = simplify::bind_early(&mut func);
     lower::excuse_empty_outputs(&mut func, early);
+    simplify::tidy(&mut func, simplify::Stage::Final);
     verified(&func, "the forward's simplification")?;
 
     let mut ir_text = format!("forward:\n{}", Printer::new(&func).block(&func.body, 1));

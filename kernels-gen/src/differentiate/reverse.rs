@@ -9,7 +9,7 @@ use super::save::Saves;
 use crate::ir::{
     Block, Branch, Buffer, BufferId, Builder, Custom, Expr, Extent, Fold, Func, Intrinsic,
     IntrinsicKind, Loop, Monoid, Prim, Renaming, Role, Stmt, Value, Write, for_each_stmt,
-    for_each_stmt_mut, rewrite_stmts,
+    for_each_stmt_mut, rewrite_stmts, routes,
 };
 
 /// The gradient so far of each forward value.
@@ -31,9 +31,11 @@ pub fn derive(func: &mut Func, activity: &Activity, saves: &Saves) {
     }
     let inputs: Vec<_> =
         func.buffer_ids().filter(|&buffer| matches!(func[buffer].role, Role::Input(_))).collect();
+    let stored = costly_stored_values(func, &forward);
     let mut sweep = Sweep {
         activity,
         saves,
+        stored,
         stretched,
         replayed: Renaming::default(),
         gradients: HashMap::new(),
@@ -60,9 +62,24 @@ pub fn derive(func: &mut Func, activity: &Activity, saves: &Saves) {
     func.body = builder.take();
 }
 
+/// The values that are quicker to load from a row's own buffer than to compute again, with where.
+fn costly_stored_values(func: &Func, forward: &[Stmt]) -> HashMap<Value, (BufferId, Vec<Value>)> {
+    let stores = routes(forward, |stmt| matches!(stmt, Stmt::Store(_)));
+    let places = stores.iter().filter_map(|route| {
+        let store = route.store().filter(|store| func[store.buffer].role == Role::Local)?;
+        let is_costly = |stmt: &Stmt| matches!(stmt, Stmt::Let(value, Expr::Prim(prim, _)) if *value == store.value && prim.cost() > Prim::Div.cost());
+        let is_only_store = stores.iter().filter(|other| other.end().written() == Some(store.buffer)).count() == 1;
+        let is_plain = store.index.iter().all(|&position| route.loops().any(|each| each.var == position));
+        let is_worth_it = is_only_store && is_plain && store.write == Write::Once && route.blocks[route.depth()].iter().any(is_costly);
+        is_worth_it.then(|| (store.value, (store.buffer, store.index.clone())))
+    });
+    places.collect()
+}
+
 struct Sweep<'a> {
     activity: &'a Activity,
     saves: &'a Saves,
+    stored: HashMap<Value, (BufferId, Vec<Value>)>,
     /// The position in the whole group, for each position in a broadcast input.
     stretched: HashMap<Value, Value>,
     /// The latest replay of each forward value and buffer.
@@ -103,7 +120,8 @@ impl Sweep<'_> {
         let mut rewrite = |builder: &mut Builder, mut stmt: Stmt| {
             let mut saved = Vec::new();
             stmt.results(|value| {
-                saved.extend(self.saves.0.get(&value).map(|place| (value, place)))
+                let stored = self.stored.get(&value).filter(|(buffer, _)| !own.contains(buffer));
+                saved.extend(self.saves.0.get(&value).or(stored).map(|place| (value, place)));
             });
             let is_kept = match &mut stmt {
                 Stmt::For(each) => {

@@ -1,8 +1,9 @@
-//! Joins loops over the same range, and branches on the same condition, that are independent.
+//! Joins loops over the same range, and branches on the same condition, that are independent, or where
+//! the second only reads what the same iteration of the first stored.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use crate::ir::{Block, BufferId, Func, Range, Stmt, Value, Write, for_each_stmt_mut};
+use crate::ir::{Block, BufferId, Expr, Func, Prim, Range, Stmt, Value, Write, for_each_stmt_mut};
 
 pub fn siblings(func: &mut Func) -> bool {
     fuse(&mut func.body, true)
@@ -37,7 +38,7 @@ fn are_alike(a: &Stmt, b: &Stmt, is_top: bool) -> bool {
         // Kernels are joined only where neither loses any of its parallelism.
         (Stmt::For(first), Stmt::For(second)) => {
             first.range == second.range
-                && (!is_top || grid(a) == grid(b) && !accumulates(a) && !accumulates(b))
+                && (!is_top || grid(a) == grid(b) && !stands_alone(a) && !stands_alone(b))
         }
         _ => false,
     }
@@ -52,8 +53,46 @@ fn grid(stmt: &Stmt) -> Vec<Range> {
     [each.range].into_iter().chain(rest).collect()
 }
 
-fn accumulates(stmt: &Stmt) -> bool {
-    stmt.any(|stmt| matches!(stmt, Stmt::Store(store) if store.write != Write::Once))
+/// A scatter has its own ways to run in parallel, and a plain copy may never have to run.
+fn stands_alone(stmt: &Stmt) -> bool {
+    let (mut loads, mut stores, mut others) = (Vec::new(), Vec::new(), 0);
+    stmt.walk(|stmt| match stmt {
+        Stmt::Let(value, Expr::Load(_, index)) => loads.push((*value, index)),
+        Stmt::Store(store) => stores.push(store),
+        Stmt::For(each) if each.folds.is_empty() => {}
+        _ => others += 1,
+    });
+    let is_copy = matches!((&loads[..], &stores[..]), (&[(value, index)], &[store]) if store.value == value && store.index == *index);
+    is_copy && others == 0 || stores.iter().any(|store| store.write != Write::Once)
+}
+
+/// The loads of `second` that get what the same iteration of `first` stores, with the stored values.
+fn handed_over(first: &Stmt, second: &Stmt) -> HashMap<Value, Value> {
+    let mut handed = HashMap::new();
+    let (Some(producer), Some(consumer)) = (first.as_loop(), second.as_loop()) else {
+        return handed;
+    };
+    let stores = producer
+        .body
+        .iter()
+        .filter_map(|stmt| if let Stmt::Store(store) = stmt { Some(store) } else { None });
+    for store in
+        stores.filter(|store| store.write == Write::Once && store.index.contains(&producer.var))
+    {
+        let wanted = store
+            .index
+            .iter()
+            .map(|&position| if position == producer.var { consumer.var } else { position });
+        second.walk(|stmt| match stmt {
+            Stmt::Let(value, Expr::Load(buffer, index))
+                if *buffer == store.buffer && wanted.clone().eq(index.iter().copied()) =>
+            {
+                handed.insert(*value, store.value);
+            }
+            _ => {}
+        });
+    }
+    handed
 }
 
 /// Joins the first pair that can be. What lies between goes before or after them.
@@ -67,16 +106,30 @@ fn fuse_first(block: &mut Block, alike: impl Fn(&Stmt, &Stmt) -> bool) -> bool {
         after.add(&block[first]);
         let mut must_follow = Vec::new();
         for second in first + 1..block.len() {
-            let depends = after.includes(&block[second]);
-            if !depends && is_partner(&block[second]) {
+            let handed = if is_partner(&block[second]) {
+                Some(handed_over(&block[first], &block[second]))
+            } else {
+                None
+            };
+            // An element that something between them writes again is not the one that was stored.
+            let is_rewritten = |buffer| {
+                block[first + 1..second]
+                    .iter()
+                    .any(|stmt| stmt.any(|stmt| stmt.written() == Some(buffer)))
+            };
+            let is_handed = |stmt: &Stmt| matches!((stmt, &handed), (Stmt::Let(value, Expr::Load(buffer, _)), Some(handed)) if handed.contains_key(value) && !is_rewritten(*buffer));
+            if let Some(handed) =
+                handed.as_ref().filter(|_| !after.includes(&block[second], is_handed))
+            {
                 let mut span: Block = block.drain(first..=second).collect();
-                let joined = join(span.remove(0), span.remove(span.len() - 1));
+                let joined = join(span.remove(0), span.remove(span.len() - 1), handed);
                 let (late, early): (Vec<_>, Vec<_>) =
                     span.into_iter().zip(must_follow).partition(|(_, follows)| *follows);
                 let ordered = early.into_iter().chain([(joined, false)]).chain(late);
                 block.splice(first..first, ordered.map(|(stmt, _)| stmt));
                 return true;
             }
+            let depends = after.includes(&block[second], |_| false);
             if depends {
                 after.add(&block[second]);
                 after.has_check |= block[second].has_check();
@@ -112,7 +165,7 @@ impl Dependants {
         });
     }
 
-    fn includes(&self, stmt: &Stmt) -> bool {
+    fn includes(&self, stmt: &Stmt, is_excused: impl Fn(&Stmt) -> bool) -> bool {
         self.has_check
             || stmt.any(|stmt| {
                 let mut depends = self.buffers.iter().any(|&(buffer, only_added)| {
@@ -120,17 +173,22 @@ impl Dependants {
                         || stmt.written() == Some(buffer) && !(only_added && is_addition(stmt))
                 });
                 stmt.operands(|value| depends |= self.values.contains(&value));
-                depends
+                depends && !is_excused(stmt)
             })
     }
 }
 
-fn join(mut first: Stmt, mut second: Stmt) -> Stmt {
+fn join(mut first: Stmt, mut second: Stmt, handed: &HashMap<Value, Value>) -> Stmt {
     if let (Some(kept), Some(dropped)) =
         (first.as_loop().map(|each| each.var), second.as_loop().map(|each| each.var))
     {
         for_each_stmt_mut(std::slice::from_mut(&mut second), &mut |stmt| {
             stmt.operands_mut(|value| *value = if *value == dropped { kept } else { *value });
+            if let Stmt::Let(value, expr) = stmt
+                && let Some(&stored) = handed.get(value)
+            {
+                *expr = Expr::Prim(Prim::Cast, vec![stored]);
+            }
         });
     }
     first

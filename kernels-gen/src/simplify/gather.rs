@@ -184,6 +184,12 @@ impl Term {
             .map(|(layer, _)| layer)
             .collect();
         matches!(&loops[..], [rows @ .., Layer::Axis { .. }] if !rows.is_empty() && rows.iter().all(|layer| matches!(layer, Layer::Sum { .. })))
+            && !self
+                .layers
+                .iter()
+                .skip_while(|(layer, _)| !matches!(layer, Layer::Axis { .. }))
+                .flat_map(|(_, slice)| slice)
+                .any(Stmt::has_loop)
             && self.pinned.iter().all(|&(axis, _)| is_short(shape[axis]))
             && site
                 .at(0)

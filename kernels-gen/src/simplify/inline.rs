@@ -12,7 +12,9 @@ use crate::schedule::analysis::cost;
 /// An element of at most this cost is computed wherever it is read.
 const CHEAP: usize = 8;
 /// An element of at most this cost is computed a second time rather than stored and loaded.
+/// A row's own buffer stays in the cache, and is worth more.
 const REPEATABLE: usize = 24;
+const REPEATABLE_IN_ROW: usize = 12;
 
 /// Replaces all loads of one local buffer, if any is worth it.
 pub fn inline_one(func: &mut Func) -> bool {
@@ -136,7 +138,8 @@ impl Site<'_> {
 
         // Otherwise no part may run more often than it did.
         let is_repeated = producer.depth() > 0 && self.stays_alive(func, &producer);
-        if !self.is_only_reader || is_repeated && (has_loops || element_cost > REPEATABLE) {
+        let repeatable = if self.scope == 0 { REPEATABLE } else { REPEATABLE_IN_ROW };
+        if !self.is_only_reader || is_repeated && (has_loops || element_cost > repeatable) {
             return None;
         }
         let (mut depth, mut bound) = (self.scope, Vec::new());

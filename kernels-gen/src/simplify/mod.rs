@@ -4,6 +4,7 @@ mod axes;
 mod bounds;
 mod dead;
 mod destination;
+mod factor;
 mod fuse;
 mod gather;
 mod identities;
@@ -40,6 +41,7 @@ pub fn finish(func: &mut Func) {
             || gather::invert_one(func)
             || destination::forward_one(func)
             || inline::inline_one(func)
+            || factor::out_of_sums(func)
             || fuse::siblings(func);
         if !changed {
             break;

@@ -303,6 +303,14 @@ impl Numbering<'_> {
         if self.stage == Stage::Differentiable {
             target = target.max(self.innermost_arm());
         }
+        // It leaves a branch only on its way out of a loop.
+        while self
+            .scopes
+            .get(target + 1)
+            .is_some_and(|scope| matches!(scope.entry, Entry::Arm { .. }))
+        {
+            target += 1;
+        }
         self.place(stmt, target);
     }
 

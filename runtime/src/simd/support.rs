@@ -39,6 +39,23 @@ pub fn to_word<C: Lane>(value: V<One, C>) -> u64 {
     }
 }
 
+macro_rules! on_one_integer {
+    ($($name:ident $method:ident;)*) => {$(
+        /// The vector method of this name, on plain integers.
+        #[inline]
+        pub fn $name(a: i64, b: i64) -> i64 {
+            V::<One, i64>::new(a).$method(V::new(b)).get()
+        }
+    )*};
+}
+
+on_one_integer! {
+    int_div div;
+    int_rem rem;
+    int_shl shl;
+    int_shr shr;
+}
+
 macro_rules! size_arithmetic {
     ($($name:ident $checked:expr;)*) => {$(
         /// Arithmetic on sizes, in which `i64::MIN` stands for an overflow and spreads.

@@ -155,6 +155,9 @@ impl Code<'_> {
             Select => {
                 return Some(format!("if {} {{ {} }} else {{ {} }}", parts[0], parts[1], parts[2]));
             }
+            Div | Rem | Shl | Shr if ty == Ty::I64 => {
+                return Some(format!("int_{}({})", prim.name(), parts.join(", ")));
+            }
             _ if prim.is_size_arithmetic() => {
                 return Some(format!("{}({})", prim.name(), parts.join(", ")));
             }

@@ -1,11 +1,15 @@
 //! Tensors, devices and the tape that opsmith's generated ops run on.
 
+// Generated code names the facade, whose items are all here.
+extern crate self as opsmith;
+
 mod call;
 mod cpu;
 mod cuda;
 mod device;
 mod element;
 mod error;
+pub mod memory;
 mod pooled;
 mod primitives;
 mod rank;
@@ -29,7 +33,7 @@ pub use rank::{
 };
 pub use simd::SimdLevel;
 pub use tape::{Gradients, no_grad};
-pub use tensor::{DynTensor, Slice, SliceEntry, SliceIndex, Tensor};
+pub use tensor::{DynTensor, Operand, Slice, SliceEntry, SliceIndex, Tensor};
 
 /// The attribute for helpers. Inside a body, `op::` also names constructs of the language:
 /// `op::join`, `op::uniform`, `op::save` and `op::recompute`.

@@ -31,6 +31,7 @@ pub use buffers::Slot;
 pub use checks::defer_checks;
 pub use dynamic::{DynCall, DynOp, dynamic};
 pub use forward::Call;
+pub(crate) use forward::{apply, apply_in_place};
 pub use frame::{Frame, Table};
 pub use infer::{InferredShape, Size};
 pub use op::{CudaSource, Description, Op, Param, ParamKind};

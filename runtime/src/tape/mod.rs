@@ -29,6 +29,11 @@ pub fn no_grad<T>(work: impl FnOnce() -> T) -> T {
     with(&RECORDING, false, work)
 }
 
+/// Runs `work` with recording on, also inside [`no_grad`].
+pub(crate) fn recording<T>(work: impl FnOnce() -> T) -> T {
+    with(&RECORDING, true, work)
+}
+
 #[inline]
 pub(crate) fn is_recording() -> bool {
     RECORDING.get()

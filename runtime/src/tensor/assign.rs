@@ -36,14 +36,12 @@ impl<T: Element, R: Rank> Tensor<T, R> {
 }
 
 impl DynTensor {
-    fn assign(&mut self, entries: &[Entry], values: &Self, site: Site) -> Result<()> {
+    pub(super) fn assign(&mut self, entries: &[Entry], values: &Self, site: Site) -> Result<()> {
         let window = site.run(|| self.window(entries))?;
         site.run(|| self.check_device(values, "values"))?;
         let values = values.broadcast_to(window.shape(), site)?;
         site.run(|| {
-            if !self.storage.is_unique() || self.layout.repeats() {
-                self.adopt(self.copied()?);
-            }
+            self.make_writable()?;
             self.write(&self.layout.sliced(entries)?, &values)
         })?;
         tape::record_assignment(self, &values, window, site);
@@ -55,6 +53,14 @@ impl DynTensor {
             Self::repeated(element, self.dtype, self.window(entries)?.shape(), &self.device)
         })?;
         self.assign(entries, &values, site)
+    }
+
+    /// Copies the elements, unless a write to one can show nowhere else.
+    pub(super) fn make_writable(&mut self) -> Result<()> {
+        if !self.storage.is_unique() || self.layout.repeats() {
+            self.adopt(self.copied()?);
+        }
+        Ok(())
     }
 
     /// Takes the storage of `other`, and keeps its own place on the tape.
@@ -83,7 +89,7 @@ impl DynTensor {
     }
 
     /// `part` lies in this tensor's storage, which nothing shares.
-    fn write(&mut self, part: &Layout, values: &Self) -> Result<()> {
+    pub(super) fn write(&mut self, part: &Layout, values: &Self) -> Result<()> {
         if !self.storage.is_unique() || part.shape() != values.shape() || self.dtype != values.dtype
         {
             return Err(Error::internal("a write does not fit its tensor"));

@@ -1,25 +1,29 @@
 //! Tensors: values that share storage until one of them is assigned to.
 
-mod arithmetic;
 mod assign;
 mod copy;
 mod create;
 mod display;
 mod dynamic;
+mod kernels;
 mod layout;
+mod operators;
+mod scatter;
 mod slice;
 mod storage;
+mod sums;
 mod view;
 
 use std::fmt;
 use std::marker::PhantomData;
 
-pub(crate) use arithmetic::{add_into, sum_to};
 pub(crate) use create::from_f64;
 pub use dynamic::DynTensor;
 pub(crate) use layout::{Layout, check_shape, wrap};
 pub use slice::{Slice, SliceEntry, SliceIndex};
 pub(crate) use storage::Storage;
+pub(crate) use sums::{add_into, sum_to};
+pub use operators::Operand;
 pub(crate) use view::Dims;
 
 use crate::device::Device;

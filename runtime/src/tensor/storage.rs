@@ -14,6 +14,7 @@ pub(crate) struct Storage(Pooled<Memory>);
 enum Memory {
     Host(Block),
     Gpu(GpuBlock),
+    Lent(Storage),
 }
 
 impl Storage {
@@ -48,12 +49,19 @@ impl Storage {
         Ok(storage)
     }
 
+    /// A second handle that counts as the sole owner, so that an op can update a part in place.
+    /// The real one must be the sole owner, and must stay unused until the second is dropped.
+    pub(super) fn lend(&mut self) -> Result<Self> {
+        Ok(Self(Pooled::new(Memory::Lent(self.clone()))?))
+    }
+
     /// The first byte, in the device's address space.
     #[inline]
     pub(crate) fn address(&self) -> u64 {
         match &*self.0 {
             Memory::Host(block) => block.ptr() as u64,
             Memory::Gpu(block) => block.address(),
+            Memory::Lent(owner) => owner.address(),
         }
     }
 

@@ -2,6 +2,8 @@
 
 extern crate opsmith_runtime as opsmith;
 
+mod arithmetic;
+mod calls;
 mod gradients;
 mod model;
 mod views;

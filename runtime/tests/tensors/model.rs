@@ -168,10 +168,37 @@ impl Run {
         Ok(())
     }
 
+    /// Through an index or a mask over the first axes of a slice.
+    fn assign_rows(&mut self, target: &mut (Real, Model)) -> Result<()> {
+        let ranges = self.ranges(&target.1.shape);
+        let (window, shape) = target.1.window(&ranges);
+        let is_masked = self.below(2) == 0;
+        let (leading, others) = shape.split_at(if is_masked { 1 + self.below(shape.len()) } else { 1 });
+        let (count, width): (usize, usize) = (leading.iter().product(), others.iter().product());
+        let rows: Vec<_> = if is_masked || count == 0 {
+            (0..count).filter(|_| self.below(2) == 0).collect()
+        } else {
+            (0..self.below(5)).map(|_| self.below(count)).collect()
+        };
+        let shape = [&[rows.len()], others].concat();
+        let (values, cells) = self.values(&shape, target)?;
+        if is_masked {
+            let mask = Tensor::from_fn(leading, &self.device, |row| rows.contains(&row))?;
+            target.0.assign_masked(slice(&ranges), &mask, &values)?;
+        } else {
+            let index: Vec<_> = rows.iter().map(|&row| row as i64 - (self.below(2) * count) as i64).collect();
+            let index = Tensor::from_vec(index, [rows.len()], &self.device)?;
+            target.0.assign_indexed(slice(&ranges), &index, &values)?;
+        }
+        let positions = rows.iter().flat_map(|row| &window[row * width..][..width]);
+        target.1.write(positions.copied(), &cells.broadcast(&shape));
+        Ok(())
+    }
+
     fn step(&mut self) -> Result<()> {
         let choice = self.below(self.live.len());
         let mut subject = self.live.swap_remove(choice);
-        match self.below(8) {
+        match self.below(10) {
             0 => self.live.push(subject.clone()),
             1 | 2 => {
                 let view = self.view(&subject)?;
@@ -179,7 +206,8 @@ impl Run {
             }
             // The view is then often the only owner of its storage.
             3 => subject = self.view(&subject)?,
-            _ => self.assign(&mut subject)?,
+            4..7 => self.assign(&mut subject)?,
+            _ => self.assign_rows(&mut subject)?,
         }
         self.live.push(subject);
         Ok(())

@@ -103,7 +103,7 @@ fn cache_limit() -> usize {
 }
 
 /// Limits the bytes kept for reuse. The default is an eighth of the machine's memory, up to 2 GiB.
-pub(crate) fn set_cache_limit(bytes: usize) {
+pub fn set_cache_limit(bytes: usize) {
     CACHE_LIMIT.store(bytes.min(usize::MAX - 1), Relaxed);
     trim_to(bytes);
 }
@@ -116,19 +116,22 @@ pub(crate) fn empty_cache() {
 
 /// Byte counts for the whole process, with each block rounded up to its size class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Usage {
+#[non_exhaustive]
+pub struct Usage {
     /// Held by live blocks.
-    pub(crate) in_use: usize,
+    pub in_use: usize,
     /// The most that `in_use` has been since the start or the last [`reset_peak`].
-    pub(crate) peak: usize,
+    pub peak: usize,
     /// Waiting in the shared cache.
-    pub(crate) cached: usize,
+    pub cached: usize,
 }
 
-pub(crate) fn usage() -> Usage {
+/// How much memory tensors on the CPU hold.
+pub fn usage() -> Usage {
     Usage { in_use: IN_USE.load(Relaxed), peak: PEAK.load(Relaxed), cached: shared().bytes() }
 }
 
-pub(crate) fn reset_peak() {
+/// Starts [`Usage::peak`] again from what is in use now.
+pub fn reset_peak() {
     PEAK.store(IN_USE.load(Relaxed), Relaxed);
 }

@@ -74,6 +74,14 @@ fn an_unshared_tensor_is_assigned_in_place() {
         x.fill(s![1..3, 2], 1.0).unwrap();
         assert_eq!(x.raw.address(), address);
 
+        let mut dense: Tensor<f32, _> = Tensor::zeros([4, 6], &device).unwrap();
+        let index = Tensor::from_vec(vec![2], [1], &device).unwrap();
+        let (row, start) = (Tensor::ones([1, 1], &device).unwrap(), dense.raw.address());
+        dense.assign_indexed(s![1..], &index, &row).unwrap();
+        dense.assign_indexed(s![.., 2..], &index, &row).unwrap();
+        assert_eq!(dense.raw.address(), start);
+        assert_eq!(dense.to_vec().unwrap().iter().sum::<f32>(), 10.0);
+
         let other = x.clone();
         x.fill(s![0], 2.0).unwrap();
         assert_ne!(x.raw.address(), address);

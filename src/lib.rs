@@ -15,3 +15,7 @@ pub mod prelude {
         Rank6, Rank7, Rank8, RankDyn, Tensor, bf16, f16, no_grad, op, s,
     };
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/tensors.md")]
+struct TensorsPage;

@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use super::arg::Arg;
 use super::frame::{Frame, Table};
 use super::interface::{Extent, TypeRef};
+use super::watch::Watch;
 use crate::device::Device;
 use crate::element::DType;
 use crate::error::{Error, Result};
@@ -296,6 +297,10 @@ impl<'a> Frame<'a> {
     fn writable_input(&mut self, param: usize) -> Result<Option<Buffer>> {
         let argument = self.binding.interface.params[param].argument;
         let Some(Arg::Mutable(tensor)) = self.args.get(argument) else { return Ok(None) };
+        // A search for NaN may still refuse the call, and then looks at the old values.
+        if Watch::current() != Watch::Nothing {
+            return Ok(None);
+        }
         if tensor.layout.is_dense() {
             return tensor.storage.is_unique().then(|| Buffer::of(tensor)).transpose();
         }

@@ -33,12 +33,20 @@ pub struct Call<'a> {
 /// Runs one of the runtime's own ops, which returns one tensor, in the name of `site`.
 pub(crate) fn apply(entry: &'static Entry, site: Site, args: &mut [Arg<'_>]) -> Result<DynTensor> {
     let mut output = None;
-    Call { entry, ranks: &[], device: None }.run_at(site, args, std::slice::from_mut(&mut output))?;
+    Call { entry, ranks: &[], device: None }.run_at(
+        site,
+        args,
+        std::slice::from_mut(&mut output),
+    )?;
     output.ok_or_else(|| Error::internal("an op returned nothing"))
 }
 
 /// Like [`apply`], for an op that updates one tensor and returns none.
-pub(crate) fn apply_in_place(entry: &'static Entry, site: Site, args: &mut [Arg<'_>]) -> Result<()> {
+pub(crate) fn apply_in_place(
+    entry: &'static Entry,
+    site: Site,
+    args: &mut [Arg<'_>],
+) -> Result<()> {
     Call { entry, ranks: &[], device: None }.run_at(site, args, &mut [None])
 }
 

@@ -1,24 +1,36 @@
 //! The few ops that the runtime needs itself. Each is compiled only for the types it is used at.
 
-use opsmith_macros::op;
+use crate::op;
 
 #[op]
-pub(super) fn add<T: Num>(a: Tensor<T, Broadcast<[G]>>, b: Tensor<T, Broadcast<[G]>>) -> Tensor<T, [G]> {
+pub(super) fn add<T: Num>(
+    a: Tensor<T, Broadcast<[G]>>,
+    b: Tensor<T, Broadcast<[G]>>,
+) -> Tensor<T, [G]> {
     tensor(|g: G| a[g] + b[g])
 }
 
 #[op]
-pub(super) fn sub<T: Num>(a: Tensor<T, Broadcast<[G]>>, b: Tensor<T, Broadcast<[G]>>) -> Tensor<T, [G]> {
+pub(super) fn sub<T: Num>(
+    a: Tensor<T, Broadcast<[G]>>,
+    b: Tensor<T, Broadcast<[G]>>,
+) -> Tensor<T, [G]> {
     tensor(|g: G| a[g] - b[g])
 }
 
 #[op]
-pub(super) fn mul<T: Num>(a: Tensor<T, Broadcast<[G]>>, b: Tensor<T, Broadcast<[G]>>) -> Tensor<T, [G]> {
+pub(super) fn mul<T: Num>(
+    a: Tensor<T, Broadcast<[G]>>,
+    b: Tensor<T, Broadcast<[G]>>,
+) -> Tensor<T, [G]> {
     tensor(|g: G| a[g] * b[g])
 }
 
 #[op]
-pub(super) fn div<T: Num>(a: Tensor<T, Broadcast<[G]>>, b: Tensor<T, Broadcast<[G]>>) -> Tensor<T, [G]> {
+pub(super) fn div<T: Num>(
+    a: Tensor<T, Broadcast<[G]>>,
+    b: Tensor<T, Broadcast<[G]>>,
+) -> Tensor<T, [G]> {
     tensor(|g: G| a[g] / b[g])
 }
 

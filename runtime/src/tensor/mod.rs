@@ -20,10 +20,10 @@ use std::marker::PhantomData;
 pub(crate) use create::from_f64;
 pub use dynamic::DynTensor;
 pub(crate) use layout::{Layout, check_shape, wrap};
+pub use operators::Operand;
 pub use slice::{Slice, SliceEntry, SliceIndex};
 pub(crate) use storage::Storage;
 pub(crate) use sums::{add_into, sum_to};
-pub use operators::Operand;
 pub(crate) use view::Dims;
 
 use crate::device::Device;

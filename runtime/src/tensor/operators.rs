@@ -132,7 +132,8 @@ impl<T: Num, R: Rank> Tensor<T, R> {
     /// If there is no such axis, or memory runs out.
     #[track_caller]
     pub fn sum(&self, axis: isize) -> Result<Tensor<T, R::Less>> {
-        let (entry, args) = (kernels::sum_axis::Instance::<T>::ENTRY, &mut [Arg::tensor(self), Arg::axis(axis)]);
+        let (entry, args) =
+            (kernels::sum_axis::Instance::<T>::ENTRY, &mut [Arg::tensor(self), Arg::axis(axis)]);
         apply(entry, Site::caller("sum"), args).map(Tensor::wrap)
     }
 

@@ -88,7 +88,12 @@ impl<'a> Rows<'a> {
         }
     }
 
-    fn assign_indexed(&self, target: &mut DynTensor, index: &DynTensor, values: &DynTensor) -> Result<()> {
+    fn assign_indexed(
+        &self,
+        target: &mut DynTensor,
+        index: &DynTensor,
+        values: &DynTensor,
+    ) -> Result<()> {
         let window = self.site.run(|| target.window(self.entries))?;
         if window.shape().is_empty() {
             let report = Report::new("the slice has rank 0, so it has no rows to index");
@@ -98,7 +103,12 @@ impl<'a> Rows<'a> {
         self.put(target, window.shape(), index, Values::Tensor(values))
     }
 
-    fn assign_masked(&self, target: &mut DynTensor, mask: &DynTensor, values: Values<'_>) -> Result<()> {
+    fn assign_masked(
+        &self,
+        target: &mut DynTensor,
+        mask: &DynTensor,
+        values: Values<'_>,
+    ) -> Result<()> {
         let window = self.site.run(|| target.window(self.entries))?;
         let (shape, flags) = (window.shape(), mask.layout.count());
         let Some(others) = shape.strip_prefix(mask.shape()) else {
@@ -106,20 +116,31 @@ impl<'a> Rows<'a> {
                 "`mask` has shape {:?}, but must have that of the first axes of the slice, shape {shape:?}",
                 mask.shape()
             );
-            let report = Report::new(message).about("mask").with_shape(mask.shape()).with_shape(shape);
+            let report =
+                Report::new(message).about("mask").with_shape(mask.shape()).with_shape(shape);
             return Err(Error::Shape(report).at(self.site));
         };
-        let mask = self.site.run(|| target.check_device(mask, "mask").and_then(|()| mask.reshaped(&[flags])))?;
+        let mask = self
+            .site
+            .run(|| target.check_device(mask, "mask").and_then(|()| mask.reshaped(&[flags])))?;
         let index = apply(self.true_positions, self.site, &mut [Arg::Tensors(from_ref(&mask))])?;
         let rows: Dims = [flags].iter().chain(others).copied().collect();
         self.put(target, &rows, &index, values)
     }
 
     /// `rows` is the slice's shape, with the axes that `index` counts through as one.
-    fn put(&self, target: &mut DynTensor, rows: &[usize], index: &DynTensor, values: Values<'_>) -> Result<()> {
+    fn put(
+        &self,
+        target: &mut DynTensor,
+        rows: &[usize],
+        index: &DynTensor,
+        values: Values<'_>,
+    ) -> Result<()> {
         let shape: Dims = index.shape().iter().chain(&rows[1..]).copied().collect();
         let values = self.site.run(|| match values {
-            Values::Element(element) => DynTensor::repeated(element, target.dtype, &shape, &target.device),
+            Values::Element(element) => {
+                DynTensor::repeated(element, target.dtype, &shape, &target.device)
+            }
             Values::Tensor(values) => {
                 target.check_device(values, "values")?;
                 values.broadcast_to(&shape, self.site)
@@ -137,7 +158,13 @@ impl<'a> Rows<'a> {
         self.put_in_place(target, rows, index, &values)
     }
 
-    fn put_recorded(&self, target: &mut DynTensor, rows: &[usize], index: &DynTensor, values: &DynTensor) -> Result<()> {
+    fn put_recorded(
+        &self,
+        target: &mut DynTensor,
+        rows: &[usize],
+        index: &DynTensor,
+        values: &DynTensor,
+    ) -> Result<()> {
         let updated = {
             let part = target.slice(self.entries, self.site)?;
             let old = part.reshape(rows, self.site)?;
@@ -147,11 +174,18 @@ impl<'a> Rows<'a> {
         target.assign(self.entries, &updated, self.site)
     }
 
-    fn put_in_place(&self, target: &mut DynTensor, rows: &[usize], index: &DynTensor, values: &DynTensor) -> Result<()> {
+    fn put_in_place(
+        &self,
+        target: &mut DynTensor,
+        rows: &[usize],
+        index: &DynTensor,
+        values: &DynTensor,
+    ) -> Result<()> {
         self.site.run(|| target.make_writable())?;
         let part = self.site.run(|| target.layout.sliced(self.entries))?;
         let mut lent = self.site.run(|| {
-            DynTensor::new(target.storage.lend()?, part, target.dtype, &target.device).reshaped(rows)
+            DynTensor::new(target.storage.lend()?, part, target.dtype, &target.device)
+                .reshaped(rows)
         })?;
         let [index, values] = [index, values].map(|tensor| Arg::Tensors(from_ref(tensor)));
         apply_in_place(self.in_place, self.site, &mut [Arg::Mutable(&mut lent), index, values])?;

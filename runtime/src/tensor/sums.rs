@@ -29,7 +29,9 @@ pub(crate) fn add_into(total: &mut DynTensor, mut term: DynTensor) -> Result<()>
         std::mem::swap(total, &mut term);
     }
     let entry = forward_at!(accumulate, total.dtype);
-    unwatched(|| apply_in_place(entry, SITE, &mut [Arg::Mutable(total), Arg::Tensors(from_ref(&term))]))
+    unwatched(|| {
+        apply_in_place(entry, SITE, &mut [Arg::Mutable(total), Arg::Tensors(from_ref(&term))])
+    })
 }
 
 /// Sums over the axes that have size 1 in `shape`, in one step, so that a half type rounds once.
@@ -38,7 +40,8 @@ pub(crate) fn sum_to(tensor: DynTensor, shape: &[usize]) -> Result<DynTensor> {
         return Ok(tensor);
     }
     let full = tensor.shape();
-    let (mut order, summed): (Dims, Dims) = (0..full.len()).partition(|&axis| full[axis] == shape[axis]);
+    let (mut order, summed): (Dims, Dims) =
+        (0..full.len()).partition(|&axis| full[axis] == shape[axis]);
     // The summed axes go together where the last of them is, which moves nothing if they are neighbours.
     let before = order.partition_point(|axis| Some(axis) < summed.last());
     order.insert_from_slice(before, &summed);
@@ -48,5 +51,6 @@ pub(crate) fn sum_to(tensor: DynTensor, shape: &[usize]) -> Result<DynTensor> {
     let terms = tensor.view(tensor.layout.permuted(&order)).reshaped(&sizes)?;
 
     let entry = forward_at!(sum_axis, tensor.dtype);
-    unwatched(|| apply(entry, SITE, &mut [Arg::Tensors(from_ref(&terms)), Arg::axis(1)]))?.reshaped(shape)
+    unwatched(|| apply(entry, SITE, &mut [Arg::Tensors(from_ref(&terms)), Arg::axis(1)]))?
+        .reshaped(shape)
 }

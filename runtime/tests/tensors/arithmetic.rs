@@ -26,7 +26,8 @@ fn every_pattern_of_stretched_axes_gets_its_gradient() -> Result<()> {
     for device in devices() {
         let seed = Tensor::from_fn(full, &device, |at| (at % 7) as f64)?;
         for pattern in 0..256 {
-            let shape = |bits: usize| [0, 1, 2, 3].map(|k| if bits >> k & 1 == 1 { full[k] } else { 1 });
+            let shape =
+                |bits: usize| [0, 1, 2, 3].map(|k| if bits >> k & 1 == 1 { full[k] } else { 1 });
             let a = Tensor::from_fn(shape(pattern % 16), &device, |at| at as f64)?.tracked();
             let b = Tensor::from_fn(shape(pattern / 16), &device, |at| at as f64 + 1.0)?.tracked();
             let stretched = (&a * &b)?.broadcast_to(full)?;
@@ -34,7 +35,11 @@ fn every_pattern_of_stretched_axes_gets_its_gradient() -> Result<()> {
             assert_eq!(stretched.to_vec()?, plain.to_vec()?, "pattern {pattern}");
             let (found, expected) = (stretched.backward_with(&seed)?, plain.backward_with(&seed)?);
             for input in [&a, &b] {
-                assert_eq!(found.of(input)?.to_vec()?, expected.of(input)?.to_vec()?, "pattern {pattern}");
+                assert_eq!(
+                    found.of(input)?.to_vec()?,
+                    expected.of(input)?.to_vec()?,
+                    "pattern {pattern}"
+                );
             }
         }
     }
@@ -103,9 +108,15 @@ fn a_bad_index_or_mask_leaves_the_tensor_untouched() -> Result<()> {
         let values = matrix(&[[8.0], [9.0]], &device);
         let index = Tensor::from_vec(vec![0, 37], [2], &device)?;
         let message = refusal(x.assign_indexed(s![1..], &index, &values));
-        assert_eq!(message, "assign_indexed: index 37 is outside axis 0 of `target`, whose size is 2");
+        assert_eq!(
+            message,
+            "assign_indexed: index 37 is outside axis 0 of `target`, whose size is 2"
+        );
         let mask = Tensor::ones([3], &device)?;
-        assert!(refusal(x.assign_masked(s![], &mask, &values)).contains("[2, 1] does not broadcast to [3, 1]"));
+        assert!(
+            refusal(x.assign_masked(s![], &mask, &values))
+                .contains("[2, 1] does not broadcast to [3, 1]")
+        );
         assert!(refusal(x.fill_masked(s![1..], &mask, 0.0)).contains("`mask` has shape [3]"));
         assert_eq!(x.to_vec()?, [1.0, 2.0, 3.0]);
 
@@ -123,12 +134,20 @@ fn the_first_non_finite_value_is_found_forward_and_backward() -> Result<()> {
         assert_eq!(message, "div: the output, shape [2, 2], has inf at [1, 0]");
         let infinite = find_nan(|| 1.0 / &x)?;
         let message = refusal(find_nan(|| &infinite * &x));
-        assert_eq!(message, "mul: the output, shape [2, 2], has NaN at [1, 0]; `a` already had inf at [1, 0]");
+        assert_eq!(
+            message,
+            "mul: the output, shape [2, 2], has NaN at [1, 0]; `a` already had inf at [1, 0]"
+        );
 
         let tiny = matrix(&[[1.0, 1e-200]], &device).tracked();
         let (y, line) = (find_non_finite(|| 1.0 / &tiny)?, line!());
-        let Err(Error::NonFinite(report)) = y.sum_all()?.backward() else { panic!("nothing was found") };
-        assert_eq!(report.message(), "in the backward, the gradient of `b`, shape [1, 2], has -inf at [0, 1]");
+        let Err(Error::NonFinite(report)) = y.sum_all()?.backward() else {
+            panic!("nothing was found")
+        };
+        assert_eq!(
+            report.message(),
+            "in the backward, the gradient of `b`, shape [1, 2], has -inf at [0, 1]"
+        );
         assert_eq!((report.op(), report.location().map(|at| at.line())), (Some("div"), Some(line)));
     }
     Ok(())

@@ -4,9 +4,9 @@
 #![warn(clippy::pedantic)]
 #![allow(clippy::float_cmp, reason = "every value here is exact")]
 
+use opsmith::op;
 use opsmith::{Arguments, DType, Device, Error, Gradients, ParamKind, Result, Size, Tensor};
 use opsmith::{Rank1, Rank2, Rank3, Rank4, RankDyn};
-use opsmith_macros::op;
 
 use crate::{devices, refusal};
 
@@ -25,7 +25,10 @@ fn affine<T: Float>(
 }
 
 #[op]
-fn peak<T: Num>(x: Tensor<T, [A], D, [B]>, axis: Axis<D>) -> (Tensor<T, [A], [B]>, Tensor<i64, [A], [B]>) {
+fn peak<T: Num>(
+    x: Tensor<T, [A], D, [B]>,
+    axis: Axis<D>,
+) -> (Tensor<T, [A], [B]>, Tensor<i64, [A], [B]>) {
     tensor(|a: A, b: B| (max(|d: D| x[[a, d, b]]), argmax(|d: D| x[[a, d, b]]) as i64))
 }
 
@@ -149,11 +152,14 @@ fn forward_and_backward_run_without_the_tape() -> Result<()> {
         let (x, weight) = (vector(&[1.0, 2.0], &device).tracked(), vector(&[3.0, 4.0], &device));
         let (y, saved) = affine::forward(&x, &weight, None, 2.0)?;
         assert!(!y.is_tracked());
-        let (d_x, d_weight, d_bias) = affine::backward(&saved, &y.ones_like()?, [false, true, true])?;
+        let (d_x, d_weight, d_bias) =
+            affine::backward(&saved, &y.ones_like()?, [false, true, true])?;
         assert!(d_x.is_none() && d_bias.is_none());
         assert_eq!(d_weight.unwrap().to_vec()?, [2.0, 4.0]);
         let short = vector(&[1.0], &device);
-        assert!(refusal(affine::backward(&saved, &short, [true; 3])).contains("seed has shape [1]"));
+        assert!(
+            refusal(affine::backward(&saved, &short, [true; 3])).contains("seed has shape [1]")
+        );
     }
     Ok(())
 }
@@ -181,6 +187,11 @@ fn a_parameter_that_is_updated_in_place_stays_itself() -> Result<()> {
         assert_eq!((weight.to_scalar()?, start.to_scalar()?), (1.0, 8.0));
         let message = refusal(descend(&mut weight, &start, -0.1));
         assert_eq!(message, "descend: `rate` is -0.1, but must not be negative");
+
+        let huge = vector(&[f32::MAX], &device);
+        let message = refusal(opsmith::find_non_finite(|| descend(&mut weight, &huge, 2.0)));
+        assert_eq!(message, "descend: the new value of `weight`, shape [1], has -inf at [0]");
+        assert_eq!(weight.to_scalar()?, 1.0);
 
         let mut derived = (&weight * 2.0)?;
         descend(&mut derived, &start.detach(), 1.0)?;
@@ -217,7 +228,10 @@ fn a_call_by_name_reads_attributes_and_records() -> Result<()> {
 
 #[test]
 fn the_description_tells_what_the_op_takes() -> Result<()> {
-    assert_eq!((affine::OP.name(), affine::OP.docs()), ("affine", "Scales and shifts the last axis."));
+    assert_eq!(
+        (affine::OP.name(), affine::OP.docs()),
+        ("affine", "Scales and shifts the last axis.")
+    );
     assert!(affine::OP.signature().contains("weight: Tensor<T, D>"));
     assert!(matches!(affine::OP.params()[2].kind, ParamKind::Tensor { optional: true, .. }));
     assert!(ramp::OP.params().iter().map(|param| &param.name).eq(["size", "to"]));

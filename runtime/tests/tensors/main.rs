@@ -2,6 +2,7 @@
 
 extern crate opsmith_runtime as opsmith;
 
+mod allocation;
 mod arithmetic;
 mod calls;
 mod gradients;

@@ -173,7 +173,8 @@ impl Run {
         let ranges = self.ranges(&target.1.shape);
         let (window, shape) = target.1.window(&ranges);
         let is_masked = self.below(2) == 0;
-        let (leading, others) = shape.split_at(if is_masked { 1 + self.below(shape.len()) } else { 1 });
+        let (leading, others) =
+            shape.split_at(if is_masked { 1 + self.below(shape.len()) } else { 1 });
         let (count, width): (usize, usize) = (leading.iter().product(), others.iter().product());
         let rows: Vec<_> = if is_masked || count == 0 {
             (0..count).filter(|_| self.below(2) == 0).collect()
@@ -186,7 +187,8 @@ impl Run {
             let mask = Tensor::from_fn(leading, &self.device, |row| rows.contains(&row))?;
             target.0.assign_masked(slice(&ranges), &mask, &values)?;
         } else {
-            let index: Vec<_> = rows.iter().map(|&row| row as i64 - (self.below(2) * count) as i64).collect();
+            let index: Vec<_> =
+                rows.iter().map(|&row| row as i64 - (self.below(2) * count) as i64).collect();
             let index = Tensor::from_vec(index, [rows.len()], &self.device)?;
             target.0.assign_indexed(slice(&ranges), &index, &values)?;
         }

@@ -9,7 +9,9 @@ fn ranks(signature: &str) -> Vec<String> {
     let ranks = Ranks::new(&signature);
     let inputs = signature.tensors().map(|(_, tensor)| &tensor.shape);
     let shapes = inputs.chain(signature.outputs.iter().map(|output| &output.shape));
-    let short = |text: String| text.replace(' ', "").replace("as::opsmith::Rank>", ">").replace("::opsmith::", "");
+    let short = |text: String| {
+        text.replace(' ', "").replace("as::opsmith::Rank>", ">").replace("::opsmith::", "")
+    };
     shapes.map(|shape| short(ranks.of(&signature, shape).to_string())).collect()
 }
 
@@ -21,7 +23,8 @@ fn a_rank_that_stays_keeps_its_type() {
 
 #[test]
 fn offsets_are_net() {
-    let found = ranks("(x: Tensor<f32, [B], H, W>, y: Tensor<f32, [B], H>) -> Tensor<f32, [B], H, W, W>");
+    let found =
+        ranks("(x: Tensor<f32, [B], H, W>, y: Tensor<f32, [B], H>) -> Tensor<f32, [B], H, W, W>");
     assert_eq!(found, ["RankOfX", "<RankOfX>::Less", "<RankOfX>::More"]);
 }
 

@@ -1,3 +1,4 @@
+use super::modules::Function;
 use super::*;
 
 #[test]

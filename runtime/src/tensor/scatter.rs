@@ -37,6 +37,7 @@ impl<T: Element, R: Rank> Tensor<T, R> {
     /// # Errors
     /// If a shape does not fit. The tensor is then untouched.
     #[track_caller]
+    #[allow(clippy::type_complexity, reason = "an alias would only hide the rank's formula")]
     pub fn assign_masked<Removed: Rank, Mask: Rank>(
         &mut self,
         slice: Slice<Removed>,

@@ -17,6 +17,7 @@ mod scope;
 mod simd;
 mod tape;
 mod tensor;
+pub mod testing;
 
 pub use call::{
     Arguments, CudaSource, DynCall, DynOp, InferredShape, Op, Param, ParamKind, Saved, Size,

@@ -207,11 +207,12 @@ pub(crate) fn from_f64<T: Element>(value: f64) -> T {
 }
 
 /// The SplitMix64 generator.
-struct SplitMix(u64);
+#[derive(Debug)]
+pub(crate) struct SplitMix(u64);
 
 impl SplitMix {
     /// The seed is mixed first, so that no two nearby seeds give shifted copies of one sequence.
-    fn new(seed: u64) -> Self {
+    pub(crate) fn new(seed: u64) -> Self {
         Self(Self(seed).next())
     }
 
@@ -222,12 +223,12 @@ impl SplitMix {
         mixed ^ (mixed >> 31)
     }
 
-    fn uniform(&mut self, bits: u32) -> f64 {
+    pub(crate) fn uniform(&mut self, bits: u32) -> f64 {
         (self.next() >> (64 - bits)) as f64 / (1_u64 << bits) as f64
     }
 
     /// By the Box-Muller transform.
-    fn normal(&mut self) -> f64 {
+    pub(crate) fn normal(&mut self) -> f64 {
         let radius = (-2.0 * (1.0 - self.uniform(f64::MANTISSA_DIGITS)).ln()).sqrt();
         radius * (TAU * self.uniform(f64::MANTISSA_DIGITS)).cos()
     }

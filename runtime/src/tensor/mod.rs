@@ -17,7 +17,7 @@ mod view;
 use std::fmt;
 use std::marker::PhantomData;
 
-pub(crate) use create::from_f64;
+pub(crate) use create::{SplitMix, from_f64};
 pub use dynamic::DynTensor;
 pub(crate) use layout::{Layout, check_shape, wrap};
 pub use operators::Operand;

@@ -1,6 +1,6 @@
 //! Activation functions. Their values and gradients stay finite far from zero.
 
-use opsmith_macros::op;
+use opsmith::op;
 
 /// `1 / (1 + exp(-x))`.
 ///

@@ -1,6 +1,6 @@
 //! Overlaps of upright boxes, each given by its corners: x1, y1, x2, y2.
 
-use opsmith_macros::op;
+use opsmith::op;
 
 /// The intersection over union of every box of `a` with every box of `b`, and 0 with no union.
 ///

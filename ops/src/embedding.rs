@@ -1,6 +1,6 @@
 //! Position embeddings.
 
-use opsmith_macros::op;
+use opsmith::op;
 
 /// Rotary position embedding: turns each pair `(x[d], x[d + D])` of a head by its position's angle.
 ///

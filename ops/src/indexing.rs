@@ -1,6 +1,6 @@
 //! Reads and writes through indices. An index in `-n..n` is accepted, and any other is an error.
 
-use opsmith_macros::op;
+use opsmith::op;
 
 /// The slices of `x` at `index` along `axis`. A negative index counts from the end.
 ///

@@ -1,6 +1,6 @@
 //! Ops that make one tensor of several.
 
-use opsmith_macros::op;
+use opsmith::op;
 
 /// Lays the tensors end to end along `axis`. Their other axes must be equal.
 ///

@@ -1,1 +1,55 @@
-//! The op library of opsmith.
+//! The op library of opsmith, written in the op language as a user would write it.
+//!
+//! An op is generic, so a program compiles only the ops and element types that it calls.
+
+// Generated code names the runtime by `::opsmith`.
+extern crate opsmith_runtime as opsmith;
+
+mod activation;
+mod arithmetic;
+mod boxes;
+mod embedding;
+mod indexing;
+mod joining;
+mod logic;
+mod loss;
+mod masking;
+mod math;
+mod normalization;
+mod reduction;
+mod sequence;
+mod training;
+
+/// Exports each op, and enters it in the catalog.
+macro_rules! library {
+    ($($kind:ident: $($op:ident)+,)+) => {
+        $(pub use $kind::{$($op),+};)+
+
+        /// Every op of the library, to be called by name.
+        ///
+        /// The feature `catalog` compiles them all for every element type, which takes minutes.
+        #[cfg(feature = "catalog")]
+        #[inline(never)]
+        pub fn catalog() -> Vec<opsmith::DynOp> {
+            vec![$($($kind::$op::dynamic()),+),+]
+        }
+    };
+}
+
+library! {
+    math: neg abs exp expm1 log log1p sqrt rsqrt sin cos atan tanh erf floor clamp cast,
+    activation: sigmoid softplus relu leaky_relu silu swiglu gelu mish,
+    arithmetic: add sub mul div pow maximum minimum atan2,
+    logic: lt le gt ge eq ne logical_and logical_or logical_not select,
+    reduction: sum mean prod max min any all norm var logsumexp,
+    normalization: softmax log_softmax layer_norm rms_norm batch_norm batch_norm_eval,
+    embedding: rope,
+    training: dropout sgd_step adamw_step,
+    loss: cross_entropy bce_with_logits sigmoid_focal_loss smooth_l1,
+    boxes: box_iou giou_loss diou_loss ciou_loss,
+    joining: concat stack,
+    indexing: index_select index_add gather scatter scatter_add gather_nd index_put slice_assign
+        one_hot segment_sum,
+    masking: mask_select mask_assign nonzero,
+    sequence: cumsum sort topk,
+}

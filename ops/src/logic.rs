@@ -1,6 +1,6 @@
 //! Comparisons and masks. The ranks must be equal, and an axis of size 1 stretches.
 
-use opsmith_macros::op;
+use opsmith::op;
 
 /// `a < b`, broadcasting axes of size 1.
 ///

@@ -1,6 +1,6 @@
 //! Losses for classification and regression. None is reduced.
 
-use opsmith_macros::op;
+use opsmith::op;
 
 /// The negative log-probability of each row's `target` class, which must be in `0..C`.
 ///

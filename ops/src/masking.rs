@@ -1,6 +1,6 @@
 //! Ops whose sizes depend on a mask.
 
-use opsmith_macros::op;
+use opsmith::op;
 
 /// The rows of `x` where `mask` is true. The rank stays, also for one row or none.
 ///

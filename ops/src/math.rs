@@ -1,6 +1,6 @@
 //! Functions of one element.
 
-use opsmith_macros::op;
+use opsmith::op;
 
 /// `-x`. Integers wrap.
 ///

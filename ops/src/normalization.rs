@@ -1,6 +1,6 @@
 //! Ops that scale a row or a channel by its own statistics.
 
-use opsmith_macros::op;
+use opsmith::op;
 
 use crate::reduction::{moments, powers};
 

@@ -1,6 +1,6 @@
 //! Reductions, which remove one axis.
 
-use opsmith_macros::op;
+use opsmith::op;
 
 /// The sum along `axis`, which is 0 if that is empty. Integers wrap.
 ///

@@ -1,6 +1,6 @@
 //! Ops along one axis in which order matters.
 
-use opsmith_macros::op;
+use opsmith::op;
 
 /// The running sum along `axis`, each element included. Integers wrap.
 ///

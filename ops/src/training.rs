@@ -1,6 +1,6 @@
 //! Dropout and the optimisers' steps.
 
-use opsmith_macros::op;
+use opsmith::op;
 
 /// Zeroes each element with probability `p`, and scales the others by `1 / (1 - p)`.
 ///

@@ -138,9 +138,9 @@ fn gaussian_gate_slope<T: Float>(x: T) -> T {
     normal_cdf(x) + x * (-0.5 * x * x).exp() * FRAC_1_SQRT_2PI as T
 }
 
-/// Through `erfc`, since `1 + erf` cancels in the lower tail.
+/// Its error is small beside 1, as in PyTorch. `erfc` would keep the lower tail exact, at thrice the cost.
 #[op::helper]
 fn normal_cdf<T: Float>(x: T) -> T {
     const FRAC_1_SQRT_2: f64 = 0.707_106_781_186_547_5;
-    0.5 * (x * -FRAC_1_SQRT_2 as T).erfc()
+    0.5 + 0.5 * (x * FRAC_1_SQRT_2 as T).erf()
 }

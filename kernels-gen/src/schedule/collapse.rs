@@ -5,7 +5,7 @@
 use super::analysis::access;
 use super::peel::peel;
 use crate::ir::{
-    Builder, Expr, Extent, Fold, Func, Literal, Loop, Range, Stmt, Ty, Value, for_each_stmt,
+    Builder, Expr, Extent, Fold, Func, Literal, Loop, Prim, Range, Stmt, Ty, Value, for_each_stmt,
     for_each_stmt_mut,
 };
 use crate::plan::Nest;
@@ -52,7 +52,23 @@ fn join(host: &mut Builder, outer: &Loop, axes: &[Extent]) -> Option<Loop> {
         (!fold.monoid.gives_position()).then_some(Fold { term: own.term, ..*fold })
     };
     let folds = outer.folds.iter().map(continued).collect::<Option<_>>()?;
-    if !always_together(host.func, outer.var, inner, axes) {
+    // The row may be shifted: `[start + h, w]` becomes `[start, hw]`.
+    let mut defined = vec![outer.var, inner.var];
+    for_each_stmt(&inner.body, &mut |stmt| stmt.results(|value| defined.push(value)));
+    let shifted: Vec<_> = inner
+        .body
+        .iter()
+        .filter_map(|stmt| match stmt {
+            Stmt::Let(value, Expr::Prim(Prim::Add, terms))
+                if terms.contains(&outer.var)
+                    && terms.iter().any(|term| !defined.contains(term)) =>
+            {
+                Some(*value)
+            }
+            _ => None,
+        })
+        .collect();
+    if !always_together(host.func, outer.var, &shifted, inner, axes) {
         return None;
     }
     let (size, zero) = (host.product(axes.iter().copied()), host.func.new_value(Ty::I64, None));
@@ -65,21 +81,27 @@ fn join(host: &mut Builder, outer: &Loop, axes: &[Extent]) -> Option<Loop> {
     Some(Loop { var: inner.var, range: Range::Over(Extent::Value(size)), body, folds })
 }
 
-/// Whether the two variables are used, and only at the two ends of `axes` in an index.
-fn always_together(func: &Func, row: Value, inner: &Loop, axes: &[Extent]) -> bool {
-    let is_either = |value: Value| value == row || value == inner.var;
+/// Whether the row, shifted or not, and the column are used, and only at the two ends of `axes` in
+/// an index. The row's own axis may be longer than its loop.
+fn always_together(
+    func: &Func,
+    row: Value,
+    shifted: &[Value],
+    inner: &Loop,
+    axes: &[Extent],
+) -> bool {
+    let is_row = |value: Value| value == row || shifted.contains(&value);
+    let is_either = |value: Value| is_row(value) || value == inner.var;
     let (mut uses, mut pairs) = (inner.folds.iter().filter(|fold| is_either(fold.term)).count(), 0);
     for_each_stmt(&inner.body, &mut |stmt| {
         stmt.operands(|value| uses += usize::from(is_either(value)));
         if let Some((buffer, index)) = access(stmt) {
             let windows = index.windows(axes.len()).zip(func[buffer].shape.windows(axes.len()));
-            let within_item = windows.skip(usize::from(func.is_list(buffer)));
-            pairs += within_item
-                .filter(|&(index, shape)| {
-                    shape == axes && index[0] == row && index[axes.len() - 1] == inner.var
-                })
-                .count();
+            let is_pair = |(index, shape): &(&[Value], &[Extent])| {
+                shape[1..] == axes[1..] && is_row(index[0]) && index[axes.len() - 1] == inner.var
+            };
+            pairs += windows.skip(usize::from(func.is_list(buffer))).filter(is_pair).count();
         }
     });
-    pairs > 0 && uses == 2 * pairs
+    pairs > 0 && uses == 2 * pairs + shifted.len()
 }

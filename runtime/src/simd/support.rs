@@ -194,6 +194,12 @@ impl<S: Simd, C: Lane> V<S, C> {
     }
 }
 
+/// How many elements from `ptr` on come before the first whole aligned vector, if `streams`.
+#[inline(always)]
+pub fn unaligned<S: Simd, T>(ptr: *const T, streams: bool) -> i64 {
+    if streams { ((ptr.addr() / size_of::<T>()).wrapping_neg() % S::LANES) as i64 } else { 0 }
+}
+
 /// A check that failed in a kernel.
 pub(crate) struct Failure {
     /// The first position of the task that it stopped.

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use crate::ir::{BufferId, DType, Expr, Extent, Func, Ty, Value};
 use crate::plan::Argument;
 use crate::schedule::analysis::Variation;
+use crate::schedule::cpu::Lookahead;
 use crate::signature::Signature;
 
 /// Words that generated code uses itself.
@@ -35,6 +36,7 @@ const RESERVED: &[&str] = &[
     "stream_fence",
     "prefetch",
     "lane",
+    "unaligned",
     "old",
 ];
 
@@ -67,6 +69,7 @@ pub struct Code<'a> {
     /// Short rows that are already in registers.
     pub rows: Vec<(BufferId, Vec<Value>, String)>,
     pub streams: Option<Value>,
+    pub lookahead: Option<&'a Lookahead>,
     taken: HashSet<String>,
 }
 
@@ -84,6 +87,7 @@ impl<'a> Code<'a> {
             lanes: None,
             rows: Vec::new(),
             streams: None,
+            lookahead: None,
             taken: RESERVED.iter().map(|&word| word.to_owned()).collect(),
         }
     }

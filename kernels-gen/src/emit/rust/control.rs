@@ -53,8 +53,11 @@ impl Code<'_> {
             self.declare(each.var, if form == Form::Lanes { Form::Stepping } else { Form::Plain });
         if form == Form::Lanes {
             let copies = if cost(&each.body) <= WORTH_TWO_COPIES { "lanes" } else { "lanes_once" };
-            self.line(format!("{copies}!(S, {range}, |{var}, active| {{"));
             self.lanes = Some((Variation::new(self.whole, each.var), "active".to_owned()));
+            let head =
+                self.head_length(each).map_or_else(String::new, |head| format!("head = {head}, "));
+            self.line(format!("{copies}!(S, {range}, {head}|{var}, active| {{"));
+            self.look_ahead(each);
         } else {
             self.line(format!("for {var} in {range} {{"));
         }

@@ -1,7 +1,9 @@
 //! Loads and stores in a kernel, by how their lanes lie in memory.
 
 use super::code::{Code, Form};
-use crate::ir::{BufferId, Expr, Extent, Literal, Stmt, Store, Table, Value, Write};
+use crate::ir::{
+    BufferId, Expr, Extent, Literal, Loop, Needs, Stmt, Store, Table, Value, Write, routes,
+};
 use crate::plan::Argument;
 use crate::schedule::analysis::Stride;
 use crate::schedule::cpu::LONGEST_ROW;
@@ -239,6 +241,47 @@ impl Code<'_> {
             },
         };
         self.line(line);
+    }
+
+    /// How many positions a vector loop takes first, so that its streamed stores are aligned. A loop
+    /// with a fold starts where it does, since the order of a sum must not depend on an address.
+    pub fn head_length(&mut self, each: &Loop) -> Option<String> {
+        let streams = self.streams.filter(|_| each.folds.is_empty())?;
+        let is_streamed = |stmt: &Stmt| matches!(stmt, Stmt::Store(store) if store.write == Write::Once && self.func.may_stream(store.buffer));
+        let store = routes(&each.body, is_streamed).first()?.store()?;
+        if self.lanes.as_ref()?.0.access_stride(self.func, store.buffer, &store.index)
+            != Stride::Literal(1)
+        {
+            return None;
+        }
+        // The index is computed once more, at the loop's first position.
+        let indexing = Needs::of(store.index.iter().copied()).slice(&each.body);
+        let is_arithmetic =
+            |stmt: &Stmt| matches!(stmt, Stmt::Let(_, Expr::Prim(..) | Expr::Literal(_)));
+        if !indexing.iter().all(is_arithmetic) {
+            return None;
+        }
+        let (outside, lanes) = (std::mem::take(&mut self.text), self.lanes.take());
+        self.line(format!("{{ let {} = ({}).start;", self.plain(each.var), self.range(each.range)));
+        self.block(&indexing);
+        self.line(format!(
+            "unaligned::<S, _>({}, {}) }}",
+            self.address(store.buffer, &store.index, |_| false),
+            self.plain(streams)
+        ));
+        self.lanes = lanes;
+        Some(std::mem::replace(&mut self.text, outside))
+    }
+
+    pub fn look_ahead(&mut self, each: &Loop) {
+        let Some(ahead) = self.lookahead.filter(|ahead| ahead.during == each.var) else { return };
+        for (buffer, index) in &ahead.rows {
+            self.line(format!(
+                "prefetch(element({}, ({}).end));",
+                self.address(*buffer, index, |_| false),
+                self.range(each.range)
+            ));
+        }
     }
 
     /// The value of each column, if `block` stores each once, and whether `store` is the last of them.

@@ -1,12 +1,10 @@
 //! What the host works out about a kernel before it calls it.
 
-use crate::ir::{Builder, Prim, Query, Range, Stmt, Value, Write, for_each_stmt};
+use crate::ir::{Builder, Prim, Range, Stmt, Value, for_each_stmt};
 use crate::schedule::analysis::cost;
 
 /// The guess at a range that only the kernel knows.
 const UNKNOWN_LENGTH: i64 = 16;
-/// Results of this many bytes in all would only push other data out of the cache.
-const STREAM_BYTES: i64 = 6 << 20;
 
 /// About how many instructions a block takes, without vectors.
 pub fn work(host: &mut Builder, block: &[Stmt]) -> Value {
@@ -41,28 +39,4 @@ pub fn scratch(host: &mut Builder, block: &[Stmt]) -> Value {
         }
     });
     total
-}
-
-/// Whether what the kernel hands to the caller should bypass the cache, if it hands over anything.
-pub fn streams(host: &mut Builder, block: &[Stmt]) -> Option<Value> {
-    let mut results = Vec::new();
-    for_each_stmt(block, &mut |stmt| match stmt {
-        Stmt::Store(store) if store.write == Write::Once && host.func.may_stream(store.buffer) => {
-            results.push(store.buffer)
-        }
-        _ => {}
-    });
-    results.dedup();
-    let sizes: Vec<_> = results
-        .into_iter()
-        .map(|buffer| {
-            let (elements, width) = (
-                host.product(host.func[buffer].shape.clone()),
-                host.query(Query::ElementBytes(host.func[buffer].ty)),
-            );
-            host.saturating_mul(elements, width)
-        })
-        .collect();
-    let largest = host.combine(Prim::Max, sizes)?;
-    Some(host.with(Prim::Ge, largest, STREAM_BYTES))
 }

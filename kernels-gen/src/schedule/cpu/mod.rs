@@ -3,12 +3,14 @@
 //! No choice that changes the order of a sum depends on the number of threads.
 
 mod accumulate;
+mod cache;
 mod columns;
 mod estimate;
 mod lanes;
 
 use std::collections::BTreeSet;
 
+pub use cache::Lookahead;
 pub use lanes::LONGEST_ROW;
 
 use super::analysis::owners;
@@ -39,6 +41,7 @@ pub struct Launch {
     pub scratch: Value,
     /// Whether the results are too large to be of use in the cache.
     pub streams: Option<Value>,
+    pub lookahead: Option<Lookahead>,
 }
 
 #[derive(Clone, Debug)]
@@ -200,13 +203,15 @@ fn launch(func: &mut Func, kernel: Kernel, source: &Nest, vectorise: bool) -> Ve
     let launch = on_host(func, &mut steps, |host| {
         let rows = host.product(kernel.grid.iter().map(|&(_, extent)| extent));
         let work = estimate::work(host, &source.to_block());
-        let streams = estimate::streams(host, &block).filter(|_| !lanes.is_empty());
+        let streams = cache::streams(host, source).filter(|_| !lanes.is_empty());
         let mut arguments = crate::plan::arguments(host.func, &block);
         arguments.extend(streams.map(Argument::Value));
         Launch {
             name: String::new(),
             arguments,
             scratch: estimate::scratch(host, &block),
+            lookahead: cache::lookahead(host.func, &kernel)
+                .filter(|ahead| lanes.contains(&ahead.during)),
             kernel,
             lanes,
             rows,

@@ -1,6 +1,8 @@
 //! The front end, from source text to IR or to an error.
 
+mod errors;
 mod lowering;
+mod mutation;
 
 use opsmith_gen::check::check_file;
 use opsmith_gen::ir::verify;

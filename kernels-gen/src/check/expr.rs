@@ -69,7 +69,14 @@ impl Checker {
     }
 
     fn closure(&self, syntax: &syn::ExprClosure) -> Val {
-        Val::Closure(Rc::new(Closure { syntax: syntax.clone(), scope: self.scope.clone() }))
+        let mut scope = self.scope.clone();
+        // A `move` closure keeps the values that variables have now.
+        for name in self.scope.names().filter(|_| syntax.capture.is_some()) {
+            if let Some(&Binding::Variable(variable)) = scope.get(name) {
+                scope.add(name.clone(), Binding::Fixed(self.variables.get(variable).clone()));
+            }
+        }
+        Val::Closure(Rc::new(Closure { syntax: syntax.clone(), scope }))
     }
 
     pub(super) fn scalar(&mut self, expr: &Expr) -> Result<Value> {

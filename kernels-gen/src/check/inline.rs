@@ -45,7 +45,8 @@ impl Checker {
             let taken = counted(definition.params.len(), "argument", "arguments");
             bail!(
                 path,
-                "this call has {}, but `{}` takes {taken}",
+                "`{}` takes {taken}, but this call gives {}; it is `{}`",
+                definition.name(),
                 arguments.len(),
                 definition.text()
             );
@@ -56,7 +57,7 @@ impl Checker {
         let outcome = self.in_scope(Scope::default(), |this| {
             let arguments = this.pass(definition, arguments)?;
             for param in &definition.type_params {
-                let what = format!("`{}`", definition.name());
+                let what = format!("the `{}` of `{}`", param.name, definition.name());
                 this.need(
                     this.frame.types[&param.name.to_string()],
                     Need::from(param.bound),

@@ -91,6 +91,8 @@ fn direct() -> impl Iterator<Item = (&'static str, Prim, Need)> {
 fn unknown_method(name: &Ident) -> syn::Error {
     let text = name.to_string();
     let known = direct().map(|it| it.0).chain(DERIVED.iter().map(|it| it.0));
+    // C and NumPy spell these differently.
+    let text = text.replace("log1p", "ln_1p").replace("expm1", "exp_m1").replace("arc", "a");
     let hint = suggestion(&text, known).unwrap_or_else(|| {
         "; write it with other methods, in a closure or an `#[op::helper]`".to_owned()
     });
@@ -113,6 +115,9 @@ impl Checker {
         };
         let what = format!("`{name}`");
         let x = self.scalar_operand(receiver, receiver_at, &what)?;
+        if text == "log" && arguments.is_empty() {
+            bail!(name, "`log` takes a base; the natural logarithm is `ln`");
+        }
         if arguments.len() + 1 != arity {
             let expected = counted(arity - 1, "argument", "arguments");
             bail!(name, "{what} takes {expected}, but has {}", arguments.len());

@@ -77,7 +77,11 @@ impl Checker {
     }
 
     fn param_name(&self, param: &Parameter) -> String {
-        format!("`{}` of `{}`", param.name, self.frame.name)
+        let name = match &param.pattern {
+            syn::Pat::Ident(_) => param.name.to_string(),
+            pattern => spell_type(pattern),
+        };
+        format!("`{}` of `{}`", name, self.frame.name)
     }
 
     fn tensor_argument(&mut self, value: Val, param: &Parameter, at: At) -> Result<Val> {

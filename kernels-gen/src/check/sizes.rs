@@ -102,11 +102,21 @@ impl Checker {
     fn new_computed_axis(&mut self, size: Hoisted, name: String, formula: &str) -> Dim {
         let kind = if size.needs_data { AxisKind::DataDependent } else { AxisKind::Single };
         let axis = self.new_axis(name, kind);
-        self.at_top_level(|this| this.check_formula(size.value, formula));
-        self.top.push(Stmt::Bind { axis, size: size.value });
+        let size = if self.nesting.branches == 0 {
+            self.at_top_level(|this| this.check_formula(size.value, formula));
+            self.sizes.axes.entry(size.value).or_insert(Dim::Axis(axis));
+            size.value
+        } else {
+            // The `if` guards the check. Where it is not reached, a bad size makes an empty axis.
+            self.check_formula(size.value, formula);
+            self.at_top_level(|this| {
+                let zero = this.i64(0);
+                this.prim(Prim::Max, [size.value, zero])
+            })
+        };
+        self.top.push(Stmt::Bind { axis, size });
         self.sizes.computed.insert(axis);
         self.sizes.unnamed.insert(axis);
-        self.sizes.axes.entry(size.value).or_insert(Dim::Axis(axis));
         Dim::Axis(axis)
     }
 

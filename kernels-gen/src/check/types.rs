@@ -247,7 +247,7 @@ impl Checker {
     fn conversion(&self, to: Type, from: Type) -> String {
         let target = self.settled(to);
         match self.types.origin(from) {
-            _ if target == Ty::BOOL => "compare it, as in `x != 0`".to_owned(),
+            _ if target == Ty::BOOL => "compare it with `!=`, `<` or the like".to_owned(),
             Some(Origin::Integer) if self.meets(target, Need::Float) => {
                 "write the literal with a point, as in `2.0`".to_owned()
             }

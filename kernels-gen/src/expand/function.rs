@@ -77,7 +77,7 @@ fn stub(definition: &Definition, error: Option<syn::Error>) -> TokenStream {
     }
 }
 
-/// Makes the error the type of a constant, since rustc accepts any use of a value of such a type.
+/// Makes the error part of the type of a constant, since rustc accepts any use of a value of such a type.
 fn untyped_stub(item: &ItemFn, error: Option<syn::Error>) -> TokenStream {
     let (name, visibility) = (&item.sig.ident, &item.vis);
     let export = exchange::export(name, visibility, None);
@@ -86,7 +86,7 @@ fn untyped_stub(item: &ItemFn, error: Option<syn::Error>) -> TokenStream {
     let constant = error.map(|error| {
         quote! {
             #[allow(non_upper_case_globals, missing_docs, dead_code)]
-            #visibility const #name: (#error) = loop {};
+            #visibility const #name: [(); #error] = [];
         }
     });
     quote! {

@@ -165,6 +165,7 @@ fn path_form(path: &syn::Path) -> Result<Form> {
             None => bail!(axis, "`Axis` takes the name of one axis: `Axis<D>`"),
         },
         ("Axis", _) => bail!(path, "`Axis` takes the name of one axis: `Axis<D>`"),
+        ("Result", _) => bail!(path, "leave `Result` out: the generated function adds it"),
         (_, []) if path.segments.len() == 1 => Form::Named(name.clone()),
         _ => return Err(unknown_type(path)),
     })

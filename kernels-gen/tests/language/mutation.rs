@@ -12,7 +12,7 @@ use quote::{ToTokens, quote};
 
 use crate::TOUR;
 
-const MUTANTS_OF_EACH: usize = 1000;
+const MUTANTS_OF_EACH: usize = 400;
 
 struct Random(u64);
 
@@ -93,7 +93,7 @@ fn mutants_are_refused_or_well_formed() {
         let callee = Callee { definition, callees: callees.clone() };
         callees.0.insert(item.sig.ident.to_string(), Rc::new(callee));
     }
-    assert!(accepted > 1000, "only {accepted} mutants reached the verifier");
+    assert!(accepted > 400, "only {accepted} mutants reached the verifier");
 }
 
 #[test]

@@ -90,8 +90,9 @@ pub fn pull(
         (Asin, _) => rule!(DivOrZero g (Sqrt (Mul (Sub 1.0 a) (Add 1.0 a)))),
         (Acos, _) => rule!(Neg (DivOrZero g (Sqrt (Mul (Sub 1.0 a) (Add 1.0 a))))),
         (Atan, _) => rule!(Div g (Add (Mul a a) 1.0)),
-        (Atan2, 0) => rule!(DivOrZero (Mul g b) (Add (Mul a a) (Mul b b))),
-        (Atan2, _) => rule!(Neg (DivOrZero (Mul g a) (Add (Mul a a) (Mul b b)))),
+        // The squared length would overflow or vanish long before the slope does.
+        (Atan2, 0) => rule!(DivOrZero (MulOrZero g (DivOrZero b (Hypot a b))) (Hypot a b)),
+        (Atan2, _) => rule!(Neg (DivOrZero (MulOrZero g (DivOrZero a (Hypot a b))) (Hypot a b))),
         (Sinh, _) => rule!(MulOrZero g (Cosh a)),
         (Cosh, _) => rule!(MulOrZero g (Sinh a)),
         (Tanh, _) => rule!(Mul g (Mul (Sub 1.0 y) (Add 1.0 y))),

@@ -19,3 +19,7 @@ pub mod prelude {
 #[cfg(doctest)]
 #[doc = include_str!("../docs/tensors.md")]
 struct TensorsPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/testing.md")]
+struct TestingPage;

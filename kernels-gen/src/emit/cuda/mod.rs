@@ -19,7 +19,7 @@ use crate::schedule::cuda::{Kernel, Launch, MOST_THREADS, use_counts};
 pub fn kernel(func: &Func, launch: &Launch) -> TokenStream {
     let (name, text) = (entry(launch), text(func, launch));
     let checks = launch.kernel.has_checks();
-    let packs = launch.kernel.packed().next().is_some();
+    let packs = launch.kernel.has_packs();
     quote! {
         ::opsmith::__private::CudaKernel { name: #name, text: #text, checks: #checks, packs: #packs }
     }

@@ -175,7 +175,9 @@ impl<'a> Fitting<'a, '_> {
     /// The elements of a pack: 1 unless sizes and addresses allow more. The prelude's `width` must agree.
     fn width(&mut self) -> Value {
         let one = self.host.int(1);
-        let Some(bytes) = self.widest_element() else { return one };
+        let Some(bytes) = self.kernel.has_packs().then(|| self.widest_element()).flatten() else {
+            return one;
+        };
         let access = self.host.int(16);
         let width = self.host.prim(Prim::Div, [access, bytes]);
         let width = self.host.with(Prim::Min, width, self.kernel.widest_pack());

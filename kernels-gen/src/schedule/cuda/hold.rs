@@ -93,16 +93,17 @@ fn shared_rows<'a>(
     loads: &'a [Use],
     extent: Extent,
 ) -> Vec<Vec<&'a Use>> {
-    let on_grid = |at: &(Value, Extent)| kernel.grid.contains(at);
     let mut groups: Vec<Vec<&Use>> = Vec::new();
     for load in loads.iter().filter(|load| load.row() == Some(extent)) {
-        let row = leading(&load.access);
+        let row = row_of(load);
         // What every row reads alike, such as a weight, stays in the cache.
-        let is_shared = !kernel.grid.is_empty() && !row.iter().any(|at| facts.varies_by_row(at.0));
-        if is_shared || !row.iter().all(on_grid) {
+        let is_common =
+            facts.has_grid() && !row.iter().flatten().any(|at| facts.varies_by_row(at.0));
+        let is_strided = kernel.widest_pack() > 1 && row.last() != Some(&None);
+        if is_common || is_strided || !row.iter().flatten().all(|at| kernel.grid.contains(at)) {
             continue;
         }
-        match groups.iter_mut().find(|group| leading(&group[0].access) == row) {
+        match groups.iter_mut().find(|group| row_of(group[0]) == row) {
             Some(group) => group.push(load),
             None => groups.push(vec![load]),
         }
@@ -111,8 +112,10 @@ fn shared_rows<'a>(
     groups
 }
 
-fn leading(access: &Access) -> &[(Value, Extent)] {
-    &access.index[..access.index.len() - 1]
+/// The load's index, with a gap for the axis that its sweep runs over.
+fn row_of(load: &Use) -> Vec<Option<(Value, Extent)>> {
+    let index = load.access.index.iter().enumerate();
+    index.map(|(axis, &at)| (Some(axis) != load.row_axis()).then_some(at)).collect()
 }
 
 /// Loads all the rows in one sweep at the start, so that their latencies overlap.
@@ -129,7 +132,8 @@ fn preload(host: &mut Builder, kernel: &mut Kernel, extent: Extent, inputs: &[Ve
                 *place = Place::Register(register, At::Current);
             }
         });
-        access.index.last_mut().into_iter().for_each(|last| last.0 = first);
+        access.index =
+            row_of(loads[0]).into_iter().map(|at| at.unwrap_or((first, extent))).collect();
         let guard = reached(host, loads.iter().copied());
         start.push(Op::Declare(register));
         let transfer = Transfer { register, access, write: None, step: None, aligned: true, guard };

@@ -249,13 +249,23 @@ impl Kernel {
     }
 
     /// The registers whose length is a multiple of the kernel's width.
-    pub fn packed(&self) -> impl Iterator<Item = &Register> {
+    fn packed(&self) -> impl Iterator<Item = &Register> {
         self.registers.iter().filter(|register| !matches!(register.length, Length::Fixed(_)))
     }
 
-    /// The most elements of a pack. A held row has too few registers for sixteen.
+    /// The most elements of a pack.
     pub fn widest_pack(&self) -> i64 {
-        if self.has_teams() { 8 } else { 16 }
+        match self.layout {
+            Layout::Solo => 16,
+            // A thread may hold as few as eight elements of a row.
+            Layout::Rows => 8,
+            Layout::Columns | Layout::LooseColumns => 1,
+        }
+    }
+
+    /// Whether the host picks between packs and single elements.
+    pub fn has_packs(&self) -> bool {
+        self.widest_pack() > 1 && self.packed().next().is_some()
     }
 
     /// The element types that set the width, each with whether it counts as its compute type.
@@ -369,7 +379,7 @@ impl Launch {
             Layout::LooseColumns => "a thread for each column, or more where columns are few",
         };
         let traits = [
-            (kernel.packed().next().is_some(), "128-bit accesses where aligned"),
+            (kernel.has_packs(), "128-bit accesses where aligned"),
             (kernel.held.is_some(), "rows in registers"),
             (!kernel.scratch.is_empty(), "local tensors in shared memory where they fit"),
             (!kernel.partials.is_empty(), "partial sums for each block"),

@@ -13,6 +13,9 @@ use super::kernel::{
 use crate::ir::{BufferId, Expr, Func, Merge, Prim, Range, Ty, Value, Write};
 
 pub fn pack_sweeps(func: &mut Func, facts: &Facts, kernel: &mut Kernel) {
+    if kernel.widest_pack() == 1 {
+        return;
+    }
     let mut body = std::mem::take(&mut kernel.body);
     for_each_op_mut(&mut body, &mut |op| match op {
         Op::Sweep(sweep) if !sweep.body.is_empty() && !has_loop(&sweep.body) => {

@@ -82,10 +82,16 @@ impl Uses {
 }
 
 impl Use {
-    /// The extent of its sweep, if its last index is that sweep's variable over all of that extent.
-    pub fn row(&self) -> Option<Extent> {
+    /// The axis that its sweep runs over, whole and as one loop.
+    pub fn row_axis(&self) -> Option<usize> {
         let site = self.sweep.as_ref()?;
-        site.row.filter(|&row| self.access.index.last() == Some(&(site.vars[0], row)))
+        let along = (site.vars[0], site.row?);
+        self.access.index.iter().rposition(|&at| at == along)
+    }
+
+    /// The extent of that axis.
+    pub fn row(&self) -> Option<Extent> {
+        Some(self.access.index[self.row_axis()?].1)
     }
 }
 

@@ -25,6 +25,10 @@ macro_rules! library {
     ($($kind:ident: $($op:ident)+,)+) => {
         $(pub use $kind::{$($op),+};)+
 
+        /// The description of every op of the library. Reading them compiles no kernel.
+        #[doc(hidden)]
+        pub const DESCRIPTIONS: &[&opsmith::Op] = &[$($(&$kind::$op::OP),+),+];
+
         /// Every op of the library, to be called by name.
         ///
         /// The feature `catalog` compiles them all for every element type, which takes minutes.

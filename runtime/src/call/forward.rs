@@ -213,6 +213,10 @@ impl Call<'_> {
         for (position, output) in outputs.iter_mut().enumerate() {
             *output = Some(frame.take_output(position)?);
         }
+        if device.is_cuda() && self.replaces_memory(args, outputs) {
+            // After a deferred failure the new memory is unwritten, and the old values must stay.
+            checks::settle()?;
+        }
         let watch = Watch::current();
         if watch != Watch::Nothing {
             watch.check_forward(frame.binding, args, outputs)?;
@@ -222,6 +226,17 @@ impl Call<'_> {
         let (device, wanted) = (device.clone(), Wanted::from_slice(wanted));
         let scope = device.is_cuda().then(checks::deferred_scope).flatten();
         Ok(Some(Pooled::new(Record { backward, binding, device, buffers, wanted, watch, scope })?))
+    }
+
+    /// Whether the new value of some `&mut` parameter lies elsewhere than its old one.
+    fn replaces_memory(self, args: &[Arg<'_>], outputs: &[Option<DynTensor>]) -> bool {
+        let interface = self.entry.interface;
+        interface.outputs.iter().zip(outputs).any(|(spec, new)| {
+            let old = spec.updates.map(|param| args[interface.params[param].argument].tensors());
+            old.is_some_and(|old| {
+                old.first().map(DynTensor::address) != new.as_ref().map(DynTensor::address)
+            })
+        })
     }
 
     /// The device that all the tensors are on.

@@ -2,7 +2,7 @@
 
 use super::Writer;
 use crate::ir::{Check, Extent, Fold, Merge, Monoid, Range, Value};
-use crate::schedule::cuda::{Layout, Op, Packing, Sweep, for_each_op, has_loop};
+use crate::schedule::cuda::{Layout, Op, PATCH, Packing, Sweep, for_each_op, has_loop};
 
 /// The most ops of a sweep that is unrolled, so that several loads are in flight.
 const UNROLLED_OPS: usize = 32;
@@ -96,6 +96,27 @@ impl Writer<'_> {
             self.declare_value(var, &format!("op::take({rest}, {size})"));
         }
         self.bind(first, &rest);
+        along
+    }
+
+    /// As [`coordinates`](Self::coordinates), with the low bits of `across` moving fastest.
+    fn patch(
+        &mut self,
+        position: &str,
+        outer: &[(Value, Extent)],
+        (var, extent): (Value, Extent),
+        line: &str,
+    ) -> String {
+        let [rest, low, along] = ["rest", "low", "along"].map(|name| self.names.fresh(name));
+        let size = self.names.extent(extent);
+        self.line(format!("Index {rest} = {position};"));
+        self.line(format!("const Index {low} = op::take({rest}, {PATCH});"));
+        self.line(format!("const Index {along} = op::take({rest}, {line});"));
+        let high = format!("op::take({rest}, op::packs({size}, {PATCH}))");
+        self.declare_value(var, &format!("{high} * {PATCH} + {low}"));
+        let name = self.names.value(var);
+        self.line(format!("if ({name} >= {size}) continue;"));
+        self.coordinates(&rest, outer, None);
         along
     }
 
@@ -260,7 +281,11 @@ impl Writer<'_> {
             Packing::One => length.clone(),
             _ => format!("op::packs({length}, WIDTH)"),
         };
-        let (packs, product) = (self.names.fresh("packs"), self.product(&sweep.outer, Some(&line)));
+        let (packs, mut product) =
+            (self.names.fresh("packs"), self.product(&sweep.outer, Some(&line)));
+        if let Some((_, across)) = sweep.across {
+            product += &format!(" * op::packs({}, {PATCH}) * {PATCH}", self.names.extent(across));
+        }
         let share = if in_team { format!("team.has_row ? {product} : 0") } else { product };
         self.line(format!("const {ty} {packs} = {share};"));
 
@@ -269,7 +294,10 @@ impl Writer<'_> {
             self.sweep = self.open_exit(sweep, &name);
         }
         let pack = |writer: &mut Self| {
-            let along = writer.coordinates(&name, &sweep.outer, Some(&line));
+            let along = match sweep.across {
+                Some(across) => writer.patch(&name, &sweep.outer, across, &line),
+                None => writer.coordinates(&name, &sweep.outer, Some(&line)),
+            };
             writer.elements(sweep, &along, &length, &states);
         };
         if sweep.packing == Packing::Held {

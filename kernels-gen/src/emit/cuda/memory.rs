@@ -98,6 +98,7 @@ impl Writer<'_> {
     fn at(&mut self, at: &At) -> String {
         match at {
             At::Current => "j".to_owned(),
+            At::Index(index) if index.len() == 1 => self.bare(index[0].0),
             At::Index(index) => {
                 format!(
                     "op::offset({})",

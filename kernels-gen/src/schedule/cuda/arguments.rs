@@ -151,7 +151,7 @@ impl<'a> Needs<'a> {
             Op::Sweep(sweep) => {
                 self.define(sweep.vars().chain([sweep.first]));
                 self.folds(&sweep.folds, sweep.var);
-                self.axes(&sweep.outer);
+                self.axes(&sweep.around());
                 self.range(sweep.range);
             }
             Op::Declare(_) | Op::Sync => {}

@@ -122,6 +122,14 @@ impl Facts {
         along.map(|&(_, rank)| rank).max().unwrap_or(0)
     }
 
+    /// Whether an access that is as large as any along `var` runs along `other` instead.
+    pub fn crosses(&self, other: Value, var: Value) -> bool {
+        let (along, not_along) = (self.of(other).direct, self.of(var).direct);
+        let least = self.coalescing(var).max(2);
+        let mut large = self.walks.iter().filter(|&&(_, rank)| rank >= least);
+        large.any(|(loops, _)| loops & along != 0 && loops & not_along == 0)
+    }
+
     pub fn range(&self, var: Value) -> Option<Range> {
         self.ranges.get(&var).copied()
     }

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::arguments::arguments;
 use super::facts::Facts;
 use super::kernel::{
-    Arena, Geometry, Kernel, Launch, Layout, Length, MOST_THREADS, Op, Owner, Packing, RegisterId,
-    Sweep, for_each_op,
+    Arena, Geometry, Kernel, Launch, Layout, Length, MOST_THREADS, Op, Owner, PATCH, Packing,
+    RegisterId, Sweep, for_each_op,
 };
 use crate::ir::{BufferId, Builder, DType, Extent, Prim, Query, Range, Ty, Value};
 
@@ -200,7 +200,7 @@ impl<'a> Fitting<'a, '_> {
             match (sweep.packing, sweep.range) {
                 (Packing::One, _) => {}
                 (Packing::Ragged, Range::Over(last)) => {
-                    lines.insert([extents(&sweep.outer), vec![last]].concat());
+                    lines.insert([extents(&sweep.around()), vec![last]].concat());
                 }
                 (_, Range::Over(last)) => _ = whole.insert(last),
                 (_, Range::Span(..)) => lines.extend(accesses.iter().map(|at| extents(&at.index))),
@@ -238,7 +238,8 @@ impl<'a> Fitting<'a, '_> {
             Op::For { range: Range::Over(extent), .. } => _ = shapes.insert(vec![*extent]),
             Op::Sweep(sweep) => {
                 if let Range::Over(last) = sweep.range {
-                    shapes.insert([extents(&sweep.outer), vec![last]].concat());
+                    let padding = Vec::from_iter(sweep.across.map(|_| Extent::Literal(PATCH)));
+                    shapes.insert([extents(&sweep.around()), vec![last], padding].concat());
                 }
             }
             // The items of lists always have 64-bit offsets.
@@ -304,6 +305,12 @@ impl<'a> Fitting<'a, '_> {
             let (_, mut last) = self.host.ends(sweep.range);
             if sweep.packing != Packing::One {
                 last = self.host.div_ceil(last, width);
+            }
+            if let Some((_, across)) = sweep.across {
+                let across = self.host.size(across);
+                let padded = self.host.with(Prim::Add, across, PATCH - 1);
+                let padded = self.host.with(Prim::And, padded, -PATCH);
+                last = self.host.saturating_mul(last, padded);
             }
             packs = self
                 .host

@@ -141,6 +141,7 @@ fn preload(host: &mut Builder, kernel: &mut Kernel, extent: Extent, inputs: &[Ve
     }
     start.push(Op::Sweep(Box::new(Sweep {
         outer: Vec::new(),
+        across: None,
         var: host.loop_var(Range::Over(extent)),
         range: Range::Over(extent),
         first,

@@ -8,6 +8,9 @@ use crate::plan::Argument;
 /// The most threads of a block, which leaves 128 registers to each.
 pub const MOST_THREADS: i64 = 512;
 
+/// The 4-byte elements of a sector.
+pub const PATCH: i64 = 8;
+
 /// A kernel, with the host values that launch it.
 #[derive(Clone, Debug)]
 pub struct Launch {
@@ -132,6 +135,9 @@ pub struct Store {
 #[derive(Clone, Debug)]
 pub struct Sweep {
     pub outer: Vec<(Value, Extent)>,
+    /// One more loop, along which another tensor's elements are neighbours, as in a transposition.
+    /// [`PATCH`] neighbouring threads differ in it, so that a warp fills sectors both ways.
+    pub across: Option<(Value, Extent)>,
     pub var: Value,
     pub range: Range,
     /// `var` at the first element of a pack. It also identifies the sweep.
@@ -286,7 +292,12 @@ impl Kernel {
 impl Sweep {
     /// The variables of its loops.
     pub fn vars(&self) -> impl Iterator<Item = Value> {
-        self.outer.iter().map(|&(var, _)| var).chain([self.var])
+        self.around().into_iter().map(|(var, _)| var).chain([self.var])
+    }
+
+    /// All its loops but that of `var`.
+    pub fn around(&self) -> Vec<(Value, Extent)> {
+        [&self.outer, self.across.as_slice()].concat()
     }
 
     /// Whether its elements only fill packs, so that those past the end may run as well.
@@ -378,8 +389,13 @@ impl Launch {
             Layout::Columns => "coalesced columns, with one or more threads for each",
             Layout::LooseColumns => "a thread for each column, or more where columns are few",
         };
+        let moves_short_row = |op: &Op| {
+            matches!(op, Op::Transfer(transfer)
+                if matches!(kernel.registers[transfer.register.0].length, Length::Fixed(_)))
+        };
         let traits = [
             (kernel.has_packs(), "128-bit accesses where aligned"),
+            (any_op(&kernel.body, moves_short_row), "short rows in one access"),
             (kernel.held.is_some(), "rows in registers"),
             (!kernel.scratch.is_empty(), "local tensors in shared memory where they fit"),
             (!kernel.partials.is_empty(), "partial sums for each block"),

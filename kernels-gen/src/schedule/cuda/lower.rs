@@ -43,9 +43,10 @@ pub fn lower(
     unit: Option<Extent>,
 ) -> Kernel {
     let mut grid = nest.grid.clone();
-    // The order of the grid decides which failed check is reported.
-    if matches!(layout, Layout::Columns | Layout::LooseColumns)
-        && !nest.body.iter().any(Stmt::has_check)
+    // Neighbouring threads differ in the last axis. With checks, the order also ranks the faults.
+    let may_reorder = !nest.body.iter().any(Stmt::has_check);
+    if layout != Layout::Rows
+        && may_reorder
         && let Some(best) = (0..grid.len()).max_by_key(|&at| facts.coalescing(grid[at].0))
     {
         grid[best..].rotate_left(1);
@@ -55,7 +56,10 @@ pub fn lower(
         let (var, extent) =
             grid.pop().unwrap_or((lowering.func.new_value(Ty::I64, None), Extent::Literal(1)));
         let each = Loop { var, range: Range::Over(extent), body: nest.body.clone(), folds: vec![] };
-        vec![lowering.sweep(std::mem::take(&mut grid), &each)]
+        let crossing = grid.iter().rposition(|axis| may_reorder && facts.crosses(axis.0, var));
+        let across = crossing.map(|at| grid.remove(at));
+        let sweep = Sweep { across, ..lowering.sweep(std::mem::take(&mut grid), &each) };
+        vec![Op::Sweep(Box::new(sweep))]
     } else {
         lowering.block(&nest.body, Some(grid.len()))
     };
@@ -107,14 +111,15 @@ impl Lowering<'_> {
                 arms: branch.arms.each_ref().map(|arm| self.block(arm, team_depth)),
                 merges: branch.merges.clone(),
             },
-            Stmt::For(each) => {
-                team_depth.and_then(|depth| self.share(each, depth)).unwrap_or_else(|| Op::For {
+            Stmt::For(each) => match team_depth.and_then(|depth| self.share(each, depth)) {
+                Some(sweep) => Op::Sweep(Box::new(sweep)),
+                None => Op::For {
                     var: each.var,
                     range: each.range,
                     body: self.block(&each.body, team_depth.map(|depth| depth + 1)),
                     folds: each.folds.clone(),
-                })
-            }
+                },
+            },
             Stmt::Bind { .. } | Stmt::Intrinsic(_) | Stmt::Custom(_) => {
                 unreachable!("a nest holds no host statement")
             }
@@ -159,7 +164,7 @@ impl Lowering<'_> {
     }
 
     /// The loop as a sweep, unless the team does better to share a loop inside it.
-    fn share(&mut self, each: &Loop, depth: usize) -> Option<Op> {
+    fn share(&mut self, each: &Loop, depth: usize) -> Option<Sweep> {
         if is_short(each.range) {
             return None;
         }
@@ -178,9 +183,10 @@ impl Lowering<'_> {
         (!descends).then(|| self.sweep(outer, &each))
     }
 
-    fn sweep(&mut self, outer: Vec<(Value, Extent)>, each: &Loop) -> Op {
-        Op::Sweep(Box::new(Sweep {
+    fn sweep(&mut self, outer: Vec<(Value, Extent)>, each: &Loop) -> Sweep {
+        Sweep {
             outer,
+            across: None,
             var: each.var,
             range: each.range,
             first: self.func.new_value(Ty::I64, Some("first")),
@@ -189,7 +195,7 @@ impl Lowering<'_> {
             body: self.block(&each.body, None),
             after: Vec::new(),
             folds: each.folds.clone(),
-        }))
+        }
     }
 }
 

@@ -36,8 +36,13 @@ const ALWAYS_HELD: i64 = 64;
 /// The host's steps that run `nest` on a GPU.
 pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
     let (mut steps, nest) = lift_flags(nest);
-    let has_loop = nest.body.iter().any(Stmt::has_loop);
-    match has_loop.then(|| unit::variant(func, &nest)).flatten() {
+    let variant = unit::variant(func, &nest).filter(|(group, unit)| {
+        let known = Known { unit: Some(*group), span_length: None };
+        // A pointwise nest is coalesced either way, and can only gain packs.
+        unit.body.iter().any(Stmt::has_loop)
+            || Draft::new(func, unit, known, false).kernel.has_packs()
+    });
+    match variant {
         None => steps.extend(by_rows(func, &nest, Known::default())),
         Some((group, unit)) => {
             let condition = on_host(func, &mut steps, |host| {

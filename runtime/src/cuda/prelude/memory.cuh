@@ -28,7 +28,8 @@ struct Stretch {
 #pragma unroll
     for (int axis = 0; axis < 8; ++axis) {
       if (axis >= count) break;
-      result += take(rest, axes[axis].size) * Index(axes[axis].stride);
+      const Index along = axis + 1 == count ? rest : take(rest, axes[axis].size);
+      result += along * Index(axes[axis].stride);
     }
     return result;
   }

@@ -1,5 +1,7 @@
 // Element types and scalar functions, with Rust's meanings. No header is needed.
 
+#pragma nv_diag_suppress 177  // No kernel uses all that is declared.
+
 using f32 = float;
 using f64 = double;
 using u8 = unsigned char;

@@ -1,0 +1,106 @@
+//! What kernels ask of the device: launches, waits, atomics and sectors.
+
+use opsmith::{Float, Rank, Result, Tensor, bf16, ops};
+use opsmith_sim::Counters;
+
+use crate::compare::sim;
+use crate::samples::*;
+
+fn random<T: Float, S: opsmith::Shape>(shape: S) -> Tensor<T, S::Rank> {
+    Tensor::randn(shape, 1, &sim()).unwrap().tracked()
+}
+
+fn counted<T>(work: impl FnOnce() -> Result<T>) -> (T, Counters) {
+    opsmith_sim::reset_counters();
+    (work().unwrap(), opsmith_sim::counters())
+}
+
+/// Each direction touches `large` tensors of `bytes` or more, each about once.
+#[track_caller]
+fn assert_lean<T: Float, R: Rank>(
+    large: [usize; 2],
+    most_backward_launches: u64,
+    forward: impl FnOnce() -> Result<Tensor<T, R>>,
+) {
+    let (out, there) = counted(forward);
+    let seed = out.ones_like().unwrap();
+    let (_, back) = counted(|| out.backward_with(&seed));
+    assert_eq!(there.launches, 1);
+    assert!((1..=most_backward_launches).contains(&back.launches), "{} launches", back.launches);
+
+    let bytes = (out.len() * size_of::<T>()) as u64;
+    for (counters, large) in [there, back].iter().zip(large) {
+        assert_eq!((counters.host_syncs, counters.atomics, counters.bank_conflicts), (0, 0, 0));
+        let buffers = counters.buffers.iter().filter(|buffer| buffer.size >= bytes / 2);
+        let sectors: u64 = buffers.map(|buffer| buffer.sectors()).sum();
+        let ratio = sectors as f64 / (large as u64 * bytes / opsmith_sim::SECTOR_BYTES) as f64;
+        assert!((1.0..=1.15).contains(&ratio), "{ratio} times the least: {counters:?}");
+    }
+}
+
+#[track_caller]
+fn assert_one_pass(counters: &Counters) {
+    let largest = counters.buffers.iter().map(|buffer| buffer.size).max().unwrap();
+    for buffer in counters.buffers.iter().filter(|buffer| buffer.size == largest) {
+        assert_eq!(buffer.sectors(), buffer.least_sectors(), "{counters:?}");
+    }
+}
+
+#[test]
+fn swiglu_is_lean() {
+    let (gate, up) = (random::<f32, _>([64, 1000]), random([64, 1000]));
+    assert_lean([3, 5], 1, || ops::swiglu(&gate, &up));
+    let (gate, up) = (random::<bf16, _>([64, 1001]), random([64, 1001]));
+    assert_lean([3, 5], 1, || ops::swiglu(&gate, &up));
+}
+
+#[test]
+fn softmax_is_lean_along_rows_and_columns() {
+    for (shape, axis) in [([512, 64], 1), ([128, 1000], 1), ([16, 8192], 1), ([200, 512], 0)] {
+        let x = random::<f32, _>(shape);
+        assert_lean([2, 3], 1, || ops::softmax(&x, axis));
+    }
+}
+
+#[test]
+fn layer_norm_is_lean() {
+    for shape in [[1024, 64], [256, 768], [128, 4096]] {
+        let (x, weight, bias) = (random::<f32, _>(shape), random([shape[1]]), random([shape[1]]));
+        assert_lean([2, 3], 2, || ops::layer_norm(&x, &weight, &bias, 1e-5));
+    }
+}
+
+#[test]
+fn boxes_move_in_whole_sectors() {
+    let boxes = random::<f32, _>([4096, 4]);
+    assert_lean([2, 2], 1, || to_corners(&boxes));
+
+    let out = box_distance(&boxes, &random([4096, 4])).unwrap();
+    let seed = out.ones_like().unwrap();
+    assert_one_pass(&counted(|| out.backward_with(&seed)).1);
+}
+
+#[test]
+fn the_backward_of_a_reduction_is_coalesced_along_any_axis() {
+    for axis in [0, 1] {
+        let out = greatest(&random::<f32, _>([128, 256]), axis).unwrap().0;
+        let seed = out.ones_like().unwrap();
+        assert_one_pass(&counted(|| out.backward_with(&seed)).1);
+    }
+}
+
+#[test]
+fn a_transposition_fills_sectors_on_both_sides() {
+    let x = random::<f32, _>([2, 64, 200]);
+    assert_one_pass(&counted(|| channels_last(&x)).1);
+}
+
+#[test]
+fn few_long_rows_are_split_and_still_read_once() {
+    for shape in [[1, 1 << 18, 1], [1, 1 << 13, 32]] {
+        let x = random::<f32, _>(shape).detach();
+        let (_, counters) = counted(|| total(&x, 1));
+        assert_eq!((counters.launches, counters.atomics), (2, 0));
+        assert!(counters.sectors() as f64 <= 1.05 * f64::from(1 << 15), "{counters:?}");
+    }
+}

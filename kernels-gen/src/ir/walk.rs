@@ -194,6 +194,10 @@ impl Stmt {
         self.any(|stmt| matches!(stmt, Self::For(_)))
     }
 
+    pub fn has_intrinsic(&self) -> bool {
+        self.any(|stmt| matches!(stmt, Stmt::Intrinsic(_)))
+    }
+
     pub fn has_check(&self) -> bool {
         self.any(|stmt| matches!(stmt, Self::Check(_)))
     }

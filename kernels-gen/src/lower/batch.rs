@@ -2,21 +2,22 @@
 
 use crate::ir::{
     Block, Branch, Buffer, BufferId, Expr, Extent, Func, Intrinsic, IntrinsicKind, Loop, Needs,
-    Range, Renaming, Stmt, Value, block_at, for_each_stmt_mut, retain_stmts, routes,
+    Range, Renaming, Route, Stmt, Value, block_at, for_each_stmt_mut, retain_stmts, routes,
 };
+use crate::simplify::HostValues;
 
 pub fn intrinsics(func: &mut Func) -> syn::Result<()> {
     loop {
         let body = func.body.clone();
         let found = routes(&body, |stmt| matches!(stmt, Stmt::Intrinsic(_)));
-        let is_nested = |route: &&crate::ir::Route| {
-            route.depth() > 0 && !route.enclosing().any(|stmt| matches!(stmt, Stmt::Custom(_)))
-        };
-        let Some((route, &Stmt::Intrinsic(intrinsic))) =
-            found.iter().find(is_nested).map(|route| (route, route.end()))
-        else {
-            return Ok(());
-        };
+        let nested = found.iter().find_map(|route| {
+            let is_custom = route.enclosing().any(|stmt| matches!(stmt, Stmt::Custom(_)));
+            let outer = host_branches(func, route);
+            let &Stmt::Intrinsic(intrinsic) = route.end() else { return None };
+            (outer < route.depth() && !is_custom)
+                .then(|| (&route.turns[..outer], route.from(outer), intrinsic))
+        });
+        let Some((way_in, route, intrinsic)) = nested else { return Ok(()) };
         let rows = route.loops().map(|each| match each.range {
             Range::Over(extent) => Ok((each.var, extent)),
             Range::Span(..) => Err(syn::Error::new(
@@ -60,12 +61,25 @@ pub fn intrinsics(func: &mut Func) -> syn::Result<()> {
             Stmt::Intrinsic(Intrinsic { kind, input, output }),
         ]);
 
-        let block = block_at(&mut func.body, route.way_in());
+        let home = block_at(&mut func.body, way_in);
+        let block = block_at(home, route.way_in());
         block.remove(route.turns[route.depth()].at);
         widen(block, intrinsic.output, output, &vars);
         let at = route.turns[0].at;
-        func.body.splice(at..at, batched);
+        home.splice(at..at, batched);
     }
+}
+
+/// How many branches at the start of a route the host decides. A primitive stays inside those, so
+/// that the side not taken costs nothing.
+fn host_branches(func: &Func, route: &Route) -> usize {
+    let mut host = HostValues::default();
+    let is_the_hosts = |&depth: &usize| {
+        let earlier = &route.blocks[depth][..route.turns[depth].at];
+        earlier.iter().for_each(|stmt| _ = host.admit(func, stmt));
+        matches!(route.at(depth), Stmt::If(branch) if host.contains(branch.condition))
+    };
+    (0..route.depth()).take_while(is_the_hosts).count()
 }
 
 /// Replaces a row's own buffer by its row of `wide`.

@@ -8,7 +8,7 @@ use crate::ir::Func;
 
 pub use empty::skips_empty_outputs;
 
-/// After this, intrinsics stand at the top level, and only additions meet in one element.
+/// After this, only the host's branches enclose an intrinsic, and only additions meet in one element.
 pub fn lower(func: &mut Func, has_backward: bool) -> syn::Result<()> {
     batch::intrinsics(func)?;
     elect::winners(func, has_backward);

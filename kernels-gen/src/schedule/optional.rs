@@ -28,8 +28,8 @@ pub fn guard(func: &mut Func) -> BTreeMap<BufferId, Value> {
     }
     // What a statement reads is needed whenever anything that it makes is. `None` is always.
     for stmt in func.body.iter().rev() {
-        let mut needed = Some(Requests::new())
-            .filter(|_| !stmt.has_check() && !matches!(stmt, Stmt::Intrinsic(_)));
+        let mut needed =
+            Some(Requests::new()).filter(|_| !stmt.has_check() && !stmt.has_intrinsic());
         stmt.results(|_| needed = None);
         stmt.walk(|inner| {
             if let Some(written) = inner.written().and_then(|buffer| requests.get(&buffer)) {

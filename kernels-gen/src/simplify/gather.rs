@@ -163,7 +163,8 @@ impl Term {
                 _ => return None,
             };
             let is_repeated = open.iter().any(|&axis| !is_short(shape[axis]));
-            if slice.iter().any(|stmt| stmt.has_check() || is_repeated && stmt.has_loop()) {
+            let must_stay = |stmt: &Stmt| stmt.has_check() || stmt.has_intrinsic();
+            if slice.iter().any(|stmt| must_stay(stmt) || is_repeated && stmt.has_loop()) {
                 return None;
             }
             layers.push((layer, slice));

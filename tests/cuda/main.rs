@@ -3,6 +3,7 @@
 mod checks;
 mod compare;
 mod compiled;
+mod library;
 mod samples;
 mod traffic;
 mod variants;

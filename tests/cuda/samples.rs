@@ -129,6 +129,17 @@ pub fn attend<T: Float>(q: Tensor<T, N, D>, k: Tensor<T, M, D>) -> Tensor<T, N, 
     })
 }
 
+/// A loop that no row reaches, but whose length calls for 64-bit counters.
+#[op]
+pub fn rarely_long<T: Float>(x: Tensor<T, N, D>, length: usize) -> Tensor<T, N, D> {
+    dim!(M = length);
+    tensor(|n: N| {
+        let mass = sum(|d: D| x[[n, d]].abs());
+        let mass = if mass > 1e9 { stop_grad(max(|m: M| (m as T * mass).sin())) } else { mass };
+        tensor(|d: D| x[[n, d]] / mass)
+    })
+}
+
 #[op]
 pub fn pick_rows<T: Element>(x: Tensor<T, N, C>, index: Tensor<i64, M>) -> Tensor<T, M, C> {
     tensor(|m: M, c: C| x[[wrap(index[m], N), c]])

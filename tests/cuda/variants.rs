@@ -248,6 +248,16 @@ fn nested_loops_and_shared_locals() {
 }
 
 #[test]
+fn sixty_four_bit_offsets() {
+    for shape in [[20, 64], [5, 101], [2, 20_000]] {
+        agrees(shape, |run| {
+            run.output(rarely_long(&run.data(shape, |at| (at as f32).sin()), 1 << 33)?);
+            Ok(())
+        });
+    }
+}
+
+#[test]
 fn gathers_and_scatters_with_atomics_and_in_order() {
     for device in [sim(), sim().deterministic()] {
         for columns in [1, 7, 64] {

@@ -178,6 +178,10 @@ prims! {
     SizeDiv "size_div" 2,
     /// For estimates, on the host: the product, but at most `2^56`.
     CappedMul "capped_mul" 2,
+    /// For launch sizes, on the host: how many parts of a positive size it takes to cover a count.
+    PartCount "part_count" 2,
+    /// Likewise: the least power of two that is not below it.
+    PowerOfTwo "power_of_two" 1,
     Sqrt "sqrt" 1,
     Rsqrt "rsqrt" 1,
     Recip "recip" 1,
@@ -221,7 +225,13 @@ impl Prim {
     pub fn is_size_arithmetic(self) -> bool {
         matches!(
             self,
-            Self::SizeAdd | Self::SizeSub | Self::SizeMul | Self::SizeDiv | Self::CappedMul
+            Self::SizeAdd
+                | Self::SizeSub
+                | Self::SizeMul
+                | Self::SizeDiv
+                | Self::CappedMul
+                | Self::PartCount
+                | Self::PowerOfTwo
         )
     }
 

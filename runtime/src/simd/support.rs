@@ -83,6 +83,18 @@ pub fn capped_mul(a: i64, b: i64) -> i64 {
     a.saturating_mul(b).min(1 << 56)
 }
 
+/// How many parts of `size` it takes to cover `count`.
+#[inline]
+pub fn part_count(count: i64, size: i64) -> i64 {
+    (count.max(0) as u64).div_ceil(size.max(1) as u64) as i64
+}
+
+/// The least power of two that is not below `count`.
+#[inline]
+pub fn power_of_two(count: i64) -> i64 {
+    (count.clamp(1, 1 << 62) as u64).next_power_of_two() as i64
+}
+
 /// Where a position of a group lies in an input that is broadcast over it.
 ///
 /// # Safety

@@ -29,6 +29,8 @@ const RESERVED: &[&str] = &[
     "size_mul",
     "size_div",
     "capped_mul",
+    "part_count",
+    "power_of_two",
     "int_div",
     "int_rem",
     "int_shl",

@@ -123,7 +123,7 @@ impl<'a> Fitting<'a, '_> {
         let count = host.prim(Prim::Min, [useful, possible]);
         let count = host.with(Prim::Max, count, 1);
         let pays = host.with(Prim::Ge, count, LEAST_CHUNKS);
-        Some(Chunks { count, length: host.div_ceil(length, count), pays })
+        Some(Chunks { count, length: host.prim(Prim::PartCount, [length, count]), pays })
     }
 
     /// The largest team that the layout allows.
@@ -266,7 +266,7 @@ impl<'a> Fitting<'a, '_> {
         let rows = host.with(Prim::Max, rows, 1);
         let mut wishes = vec![host.prim(Prim::Div, [busy, rows])];
         if kernel.held.is_some() || (kernel.layout == Layout::Rows && !is_guess) {
-            wishes.push(host.div_ceil(length, elements));
+            wishes.push(host.prim(Prim::PartCount, [length, elements]));
         }
         // A warp's access should cover whole lines of the cache.
         let warp = host.int(WARP);
@@ -279,7 +279,7 @@ impl<'a> Fitting<'a, '_> {
             None => {}
         }
         let wish = host.combine(Prim::Max, wishes).unwrap_or(warp);
-        let packs = host.div_ceil(length, width);
+        let packs = host.prim(Prim::PartCount, [length, width]);
         let wish = host.prim(Prim::Min, [wish, packs]);
         let size = power_of_two(host, wish, largest);
 
@@ -304,7 +304,7 @@ impl<'a> Fitting<'a, '_> {
         for sweep in self.sweeps() {
             let (_, mut last) = self.host.ends(sweep.range);
             if sweep.packing != Packing::One {
-                last = self.host.div_ceil(last, width);
+                last = self.host.prim(Prim::PartCount, [last, width]);
             }
             if let Some((_, across)) = sweep.across {
                 let across = self.host.size(across);
@@ -343,8 +343,8 @@ impl<'a> Fitting<'a, '_> {
 
     /// Fewer blocks if each needs so many bytes that together they would take too much.
     fn afford(&mut self, blocks: Value, bytes: Value, budget: i64) -> Value {
-        let (budget, bytes) = (self.host.int(budget), self.host.with(Prim::Max, bytes, 1));
-        let most = self.host.div_ceil(budget, bytes);
+        let budget = self.host.int(budget);
+        let most = self.host.prim(Prim::PartCount, [budget, bytes]);
         self.host.prim(Prim::Min, [blocks, most])
     }
 
@@ -352,9 +352,9 @@ impl<'a> Fitting<'a, '_> {
         let kernel = self.kernel;
         let (width, is_wide) = (self.width(), self.is_wide());
         let is_scalar = self.host.with(Prim::Eq, width, 1);
-        let [low, high] = [is_scalar, is_wide].map(|flag| self.host.cast(flag, Ty::I64));
-        let two = self.host.int(2);
-        let mode = self.host.scale_add(high, two, low);
+        let [zero, one, two] = [0, 1, 2].map(|word| self.host.int(word));
+        let bits = [self.host.select(is_scalar, one, zero), self.host.select(is_wide, two, zero)];
+        let mode = self.host.prim(Prim::Or, bits);
 
         let (work, team_size, threads, per_block) = if kernel.has_teams() {
             let rows = self.rows();
@@ -373,14 +373,14 @@ impl<'a> Fitting<'a, '_> {
         };
         let processors = self.host.query(Query::Processors);
         let most = self.host.prim(Prim::Mul, [processors, per_processor]);
-        let needed = self.host.div_ceil(work, per_block);
+        let needed = self.host.prim(Prim::PartCount, [work, per_block]);
         let mut blocks = self.host.prim(Prim::Min, [needed, most]);
         for partial in kernel.partials.iter().filter(|partial| partial.register.is_none()) {
             let elements = self.host.product(partial.shape.iter().copied());
             blocks = self.afford(blocks, elements, SCRATCH_BYTES / 8);
         }
 
-        let (mut shared_bytes, mut arena) = (self.host.int(0), None);
+        let (mut shared_bytes, mut arena) = (zero, None);
         if !kernel.scratch.is_empty() {
             let (slices, bytes) = self.slices(threads, per_block);
             let fits = self.host.with(Prim::Le, bytes, SHARED_BYTES);
@@ -421,14 +421,8 @@ fn divides(host: &mut Builder, width: Value, extent: Extent) -> Value {
     host.with(Prim::Eq, rest, 0)
 }
 
-/// The least power of two from `wish` up, but no more than `most`, which is one below `2^16`.
+/// The least power of two from `wish` up, but no more than `most`, which is one too.
 fn power_of_two(host: &mut Builder, wish: Value, most: Value) -> Value {
     let wish = host.prim(Prim::Min, [wish, most]);
-    let wish = host.with(Prim::Max, wish, 1);
-    let mut ones = host.with(Prim::Sub, wish, 1);
-    for shift in [1, 2, 4, 8] {
-        let shifted = host.with(Prim::Shr, ones, shift);
-        ones = host.prim(Prim::Or, [ones, shifted]);
-    }
-    host.with(Prim::Add, ones, 1)
+    host.prim(Prim::PowerOfTwo, [wish])
 }

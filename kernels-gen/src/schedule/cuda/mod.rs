@@ -13,6 +13,7 @@ mod lower;
 mod packs;
 mod partials;
 mod recompute;
+mod repeats;
 mod sharing;
 mod short_rows;
 mod uses;
@@ -54,6 +55,7 @@ pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
             steps.push(Step::If { condition, arms });
         }
     }
+    repeats::share_repeats(func, &mut steps);
     steps
 }
 

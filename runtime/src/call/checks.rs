@@ -51,7 +51,7 @@ struct Record {
 /// is reported by the next `backward` or copy to the host, or else by this function, with the op and
 /// the line of the call that failed.
 ///
-/// After a failure the scope's kernels do nothing, so tensors that ops update in place keep their
+/// After a failure the scope's ops do nothing, so tensors that ops update in place keep their
 /// values, and every later `backward` or copy to the host in it fails alike. The tensors that it
 /// made from then on hold unspecified values. The scope covers the current thread. On the CPU a
 /// check fails at once, as always.

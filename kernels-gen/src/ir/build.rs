@@ -51,9 +51,11 @@ impl<'a> Builder<'a> {
     }
 
     pub fn query(&mut self, query: Query) -> Value {
-        use Query::{Aligned, Deterministic, OnCuda, Present, Saving, Wanted};
-        let is_flag =
-            matches!(query, Present(_) | Wanted(_) | Saving | OnCuda | Deterministic | Aligned(_));
+        use Query::{Aligned, Deterministic, OnCuda, Present, Saving, Stretched, Wanted};
+        let is_flag = matches!(
+            query,
+            Present(_) | Wanted(_) | Stretched(_) | Saving | OnCuda | Deterministic | Aligned(_)
+        );
         self.define(if is_flag { Ty::BOOL } else { Ty::I64 }, Expr::Query(query))
     }
 

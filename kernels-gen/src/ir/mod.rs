@@ -94,6 +94,8 @@ pub enum Role {
     Seed(usize),
     /// The gradient of the parameter at this position. A broadcast group has its full size in it.
     Gradient(usize),
+    /// Stands in for that gradient, in the compute type, when the runtime has yet to sum it.
+    Terms(usize),
     /// Inside a [`Custom`] backward, the gradient of that buffer. It needs no `Alloc`.
     GradientOf(BufferId),
 }
@@ -188,6 +190,8 @@ pub enum Query {
     Wanted(usize),
     /// Whether a backward may follow this forward.
     Saving,
+    /// Whether this parameter is stretched over any axis.
+    Stretched(usize),
     /// The size of the longest tail of a group that each broadcast input has whole or not at all.
     BroadcastRun(AxisId),
     /// 1 if the parameter has that tail, and 0 if it is stretched over it.

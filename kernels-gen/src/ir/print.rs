@@ -260,6 +260,7 @@ impl<'a> Printer<'a> {
             }
             Query::Present(position) => format!("present<{}>", param(position)),
             Query::Wanted(position) => format!("wanted<{}>", param(position)),
+            Query::Stretched(position) => format!("stretched<{}>", param(position)),
             Query::BroadcastRun(axis) => format!("run<{}>", signature.axis(axis).name),
             Query::BroadcastStep { param: position, .. } => format!("step<{}>", param(position)),
             Query::Aligned(buffer) => format!("aligned<{}>", self.buffer(buffer)),

@@ -14,6 +14,7 @@ mod reuse;
 pub mod shapes;
 pub mod split;
 pub mod unit;
+mod unrounded;
 
 use crate::ir::{Builder, Func, Query, Role, Stmt};
 use crate::plan::{Plan, Step};
@@ -42,6 +43,7 @@ fn schedule(mut func: Func, direction: &str) -> Plan {
     let guards = optional::guard(&mut func);
     simplify::sink(&mut func.body, &[]);
     let mut steps = outline::outline(&mut func, &guards);
+    unrounded::keep_terms_wide(&mut func, &mut steps);
     lifetimes::free_after_last_use(&func, &mut steps);
     let mut steps = for_devices(&mut func, steps);
     name_kernels(&mut steps, direction, &mut [0; 2]);

@@ -1,8 +1,9 @@
-//! The front end, from source text to IR or to an error.
+//! The compiler, from source text to IR, to a plan or to an error.
 
 mod errors;
 mod lowering;
 mod mutation;
+mod passes;
 
 use opsmith_gen::check::check_file;
 use opsmith_gen::ir::verify;

@@ -14,7 +14,7 @@ use super::watch::Watch;
 use crate::device::Device;
 use crate::error::{Error, Report, Result, Site};
 use crate::pooled::Pooled;
-use crate::tensor::{Dims, DynTensor, sum_to};
+use crate::tensor::{Dims, DynTensor, round_to, sum_to};
 
 /// For each parameter, whether its gradient is asked for.
 pub(super) type Wanted = SmallVec<[bool; 16]>;
@@ -66,15 +66,20 @@ impl Record {
             let mut items = self.buffers.take_items(slot).map(Vec::into_iter);
             for item in 0..self.binding.items(param) {
                 let shape = self.binding.input_shape(param, item);
-                let gradient =
-                    match items.as_mut().map_or_else(|| self.buffers.take(slot), Iterator::next) {
-                        None => DynTensor::zeros(dtype, &shape, &self.device)?,
-                        Some(buffer) => self.binding.site.run(|| {
-                            let Buffer { summed_tails, .. } = buffer;
-                            let full = self.binding.gradient_shape(param, item, summed_tails);
-                            sum_to(buffer.into_tensor(&full, dtype, &self.device)?, &shape)
-                        })?,
-                    };
+                let gradient = match items.as_mut().map_or_else(
+                    || self.buffers.take(slot).or_else(|| self.buffers.take(Slot::Terms(param))),
+                    Iterator::next,
+                ) {
+                    None => DynTensor::zeros(dtype, &shape, &self.device)?,
+                    Some(buffer) => self.binding.site.run(|| {
+                        let Buffer { summed_tails, dtype: held, .. } = buffer;
+                        let full = self.binding.gradient_shape(param, item, summed_tails);
+                        round_to(
+                            sum_to(buffer.into_tensor(&full, held, &self.device)?, &shape)?,
+                            dtype,
+                        )
+                    })?,
+                };
                 if watch != Watch::Nothing {
                     watch.check_backward(&self.binding, seeds, (param, item), &gradient)?;
                 }

@@ -29,6 +29,8 @@ pub enum Slot {
     Seed(usize),
     /// The gradient of the parameter at this position.
     Gradient(usize),
+    /// Stands in for that gradient, in the compute type, if a half type's terms are yet to be summed.
+    Terms(usize),
 }
 
 /// Elements in row-major order with no gaps.
@@ -138,11 +140,11 @@ impl<'a> Frame<'a> {
     /// If the size overflows or memory runs out.
     pub fn alloc(&mut self, slot: Slot, ty: TypeRef, extents: &[i64], zeroed: bool) -> Result<()> {
         let dtype = match slot {
-            Slot::Local(_) | Slot::Saved(_) => self.dtype(ty).compute(),
+            Slot::Local(_) | Slot::Saved(_) | Slot::Terms(_) => self.dtype(ty).compute(),
             _ => self.dtype(ty),
         };
         let mut summed_tails = 0;
-        if let Slot::Gradient(param) = slot {
+        if let Slot::Gradient(param) | Slot::Terms(param) = slot {
             if self.binding.interface.is_list(param) {
                 return self.alloc_items(param, dtype, zeroed);
             }
@@ -262,7 +264,7 @@ impl<'a> Frame<'a> {
     /// Gives `to` the memory of `from`, which keeps its address, and says whether it could.
     ///
     /// A local or saved buffer goes to an output or a gradient of its type. A `&mut` input goes to
-    /// its output if nothing else holds its memory.
+    /// its output, or to the local that will become that, if nothing else holds its memory.
     ///
     /// # Errors
     /// If a dense copy of the input cannot be made.
@@ -286,6 +288,7 @@ impl<'a> Frame<'a> {
                 let shape = self.binding.gradient_shape(param, 0, 0);
                 interface.params[param].tensor().is_some_and(|it| fits(self.dtype(it.ty), &shape))
             }
+            Slot::Local(_) => buffer.dtype == buffer.dtype.compute(),
             _ => false,
         };
         if fits {

@@ -117,6 +117,11 @@ impl<'a> Frame<'a> {
         if self.dtype(ty) == DType::F64 { value } else { value.cast::<f32>().cast() }
     }
 
+    /// Whether a parameter has fewer elements than the groups that it is broadcast over.
+    pub fn is_stretched(&self, param: usize) -> bool {
+        self.binding.gradient_shape(param, 0, 0) != self.binding.input_shape(param, 0)
+    }
+
     /// Whether an optional parameter was given.
     pub fn present(&self, param: usize) -> bool {
         self.binding.items(param) > 0

@@ -85,48 +85,6 @@ impl<S: Simd, C: Lane> Sum<S, C> {
     }
 }
 
-/// A sum as accurate as [`Sum`] for arrays of accumulators in memory, where it is the neighbours
-/// that hide the latency of an addition.
-#[derive(Clone, Copy)]
-pub struct ColumnSum<S: Simd, C: Lane> {
-    block: V<S, C>,
-    total: V<S, C>,
-    /// The pushes left in this block.
-    room: u32,
-}
-
-impl<S: Simd, C: Lane> ColumnSum<S, C> {
-    const BLOCK: u32 = 64;
-
-    #[inline(always)]
-    pub fn new() -> Self {
-        Self { block: V::int(0), total: V::int(0), room: Self::BLOCK }
-    }
-
-    #[inline(always)]
-    pub fn push(&mut self, value: V<S, C>, active: impl Active<S>) {
-        self.block = self.block.add(active.or_zero(value));
-        if const { C::DTYPE.is_float() } {
-            self.room = self.room.wrapping_sub(1);
-            if self.room == 0 {
-                super::math::rarely();
-                self.block = carry(&mut self.total, self.block);
-                self.room = Self::BLOCK;
-            }
-        }
-    }
-
-    #[inline(always)]
-    pub fn lanes(self) -> V<S, C> {
-        self.total.add(self.block)
-    }
-
-    #[inline(always)]
-    pub fn across(self) -> V<One, C> {
-        fold_lanes!(self.lanes(), add)
-    }
-}
-
 /// A product.
 #[derive(Clone, Copy)]
 pub struct Prod<S: Simd, C: Lane>(V<S, C>);

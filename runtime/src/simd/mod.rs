@@ -38,7 +38,7 @@ mod support;
 mod tests;
 mod vector;
 
-pub use accumulate::{ArgMax, ArgMin, ColumnSum, Max, Min, Prod, Sum};
+pub use accumulate::{ArgMax, ArgMin, Max, Min, Prod, Sum};
 pub use active::{Active, All, First};
 pub use dispatch::{CpuKernel, Kernel, KernelFn, Task};
 pub use lane::Lane;

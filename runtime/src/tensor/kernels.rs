@@ -80,6 +80,11 @@ pub(super) fn sum_all<T: Num>(x: Tensor<T, [G]>) -> Tensor<T> {
 }
 
 #[op]
+pub(super) fn rounded<T: Float>(x: Tensor<f32, [G]>) -> Tensor<T, [G]> {
+    tensor(|g: G| x[g] as T)
+}
+
+#[op]
 pub(super) fn accumulate<T: Float>(total: &mut Tensor<T, [G]>, term: Tensor<T, [G]>) {
     total = tensor(|g: G| total[g] + term[g]);
 }

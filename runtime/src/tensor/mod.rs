@@ -23,7 +23,7 @@ pub(crate) use layout::{Layout, check_shape, wrap};
 pub use operators::Operand;
 pub use slice::{Slice, SliceEntry, SliceIndex};
 pub(crate) use storage::Storage;
-pub(crate) use sums::{add_into, sum_to};
+pub(crate) use sums::{add_into, round_to, sum_to};
 pub(crate) use view::Dims;
 
 use crate::device::Device;

@@ -34,6 +34,15 @@ pub(crate) fn add_into(total: &mut DynTensor, mut term: DynTensor) -> Result<()>
     })
 }
 
+/// Rounds an `f32` sum to a half type. A tensor that has the type already stays as it is.
+pub(crate) fn round_to(tensor: DynTensor, dtype: DType) -> Result<DynTensor> {
+    if tensor.dtype == dtype {
+        return Ok(tensor);
+    }
+    let entry = forward_at!(rounded, dtype, F16: f16, BF16: bf16);
+    unwatched(|| apply(entry, SITE, &mut [Arg::Tensors(from_ref(&tensor))]))
+}
+
 /// Sums over the axes that have size 1 in `shape`, in one step, so that a half type rounds once.
 pub(crate) fn sum_to(tensor: DynTensor, shape: &[usize]) -> Result<DynTensor> {
     if tensor.shape() == shape {

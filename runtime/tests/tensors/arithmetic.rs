@@ -1,4 +1,4 @@
-use opsmith::{Device, Error, Rank2, Result, Tensor, bf16, find_nan, find_non_finite, s};
+use opsmith::{Device, Error, Rank2, Result, Tensor, bf16, f16, find_nan, find_non_finite, s};
 
 use crate::{devices, refusal};
 
@@ -79,6 +79,18 @@ fn the_gradient_of_a_broadcast_half_tensor_rounds_once() -> Result<()> {
     let wide = x.broadcast_to([257, 2, 3])?;
     let gradient = wide.backward_with(&wide.ones_like()?)?.of(&x)?;
     assert_eq!(gradient.to_vec()?, [bf16::from_f32(771.0); 2]);
+    Ok(())
+}
+
+#[test]
+fn terms_too_small_for_a_half_type_still_add_up() -> Result<()> {
+    for device in devices() {
+        let tiny = f16::from_f32(2f32.powi(-13));
+        let rows = Tensor::full(tiny, [4096, 3], &device)?;
+        let weight = Tensor::<f16, _>::ones([1, 3], &device)?.tracked();
+        let gradient = (&rows * &weight)?.backward_with(&rows)?.of(&weight)?;
+        assert_eq!(gradient.to_vec()?, [f16::from_f32(2f32.powi(-14)); 3]);
+    }
     Ok(())
 }
 

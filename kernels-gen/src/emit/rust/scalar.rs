@@ -187,6 +187,7 @@ impl Code<'_> {
             },
             Query::Present(param) => format!("frame.present({param})"),
             Query::Wanted(param) => format!("frame.wanted({param})"),
+            Query::Stretched(param) => format!("frame.is_stretched({param})"),
             Query::Saving => "frame.saving()".to_owned(),
             Query::BroadcastRun(group) => format!("frame.broadcast_run({})", group.index()),
             Query::BroadcastStep { param, group } => {

@@ -1,7 +1,7 @@
 //! Reductions.
 
 use super::{noise, same, values, vector};
-use crate::simd::{All, ArgMax, ArgMin, ColumnSum, First, Lane, Max, Min, One, Prod, Simd, Sum, V};
+use crate::simd::{All, ArgMax, ArgMin, Lane, Max, Min, One, Prod, Simd, Sum, V};
 
 /// The position of the first NaN, or else of the first item that no other beats.
 fn winner<C: PartialOrd + Copy>(items: &[(usize, C)], beats: fn(&C, &C) -> bool) -> (usize, C) {
@@ -13,7 +13,7 @@ fn winner<C: PartialOrd + Copy>(items: &[(usize, C)], beats: fn(&C, &C) -> bool)
 /// Reduces `data`, whose sums and products are exact in any order, skipping what `active` rejects.
 fn check<S: Simd, C: Lane + PartialOrd>(data: &[C], active: fn(usize) -> bool) {
     const START: i64 = 1 << 40;
-    let (mut sum, mut column_sum, mut prod) = (Sum::<S, C>::new(), ColumnSum::new(), Prod::new());
+    let (mut sum, mut prod) = (Sum::<S, C>::new(), Prod::new());
     let (mut max, mut min) = (Max::<S, C>::new(), Min::<S, C>::new());
     let (mut arg_max, mut arg_min) = (ArgMax::<S, C>::new(), ArgMin::<S, C>::new());
     for start in (0..data.len()).step_by(S::LANES) {
@@ -21,7 +21,6 @@ fn check<S: Simd, C: Lane + PartialOrd>(data: &[C], active: fn(usize) -> bool) {
             (start..start + S::LANES).map(|i| i < data.len() && active(i)).collect();
         let (value, mask) = (vector(&data[start..]), vector::<S, bool>(&lanes));
         sum.push(value, mask);
-        column_sum.push(value, mask);
         prod.push(value, mask);
         max.push(value, mask);
         min.push(value, mask);
@@ -46,7 +45,6 @@ fn check<S: Simd, C: Lane + PartialOrd>(data: &[C], active: fn(usize) -> bool) {
         }
         let scalars = || items.iter().map(|item| V::<One, C>::new(item.1));
         expect!(sum, scalars().fold(V::int(0), V::add).get());
-        expect!(column_sum, scalars().fold(V::int(0), V::add).get());
         expect!(prod, scalars().fold(V::int(1), V::mul).get());
         if items.is_empty() {
             expect!(max, V::<One, C>::neg_infinity().get());
@@ -83,13 +81,12 @@ fn check_type<S: Simd, C: Lane + PartialOrd>() {
     }
 }
 
-fn long_sums<S: Simd>(pushes: usize, term: impl Fn(usize) -> f32) -> [f32; 2] {
-    let (mut sum, mut column_sum) = (Sum::<S, f32>::new(), ColumnSum::<S, f32>::new());
+fn long_sum<S: Simd>(pushes: usize, term: impl Fn(usize) -> f32) -> f32 {
+    let mut sum = Sum::<S, f32>::new();
     for index in 0..pushes {
         sum.push(V::repeat(term(index)), All);
-        column_sum.push(V::repeat(term(index)), First(S::LANES));
     }
-    [sum.across().get(), column_sum.across().get()]
+    sum.across().get()
 }
 
 at_every_level! {
@@ -105,16 +102,15 @@ at_every_level! {
     fn long_sums_stay_accurate<S>() {
         // Equal terms round the same way each time: a plain sum of these is off by 1%.
         let exact = 0.1f32 as f64 * 1e6 * S::LANES as f64;
-        for sum in long_sums::<S>(1_000_000, |_| 0.1) {
-            assert!((sum as f64 / exact - 1.0).abs() < 1e-6, "{sum} is not {exact}");
-        }
+        let sum = long_sum::<S>(1_000_000, |_| 0.1);
+        assert!((sum as f64 / exact - 1.0).abs() < 1e-6, "{sum} is not {exact}");
     }
 
     fn long_sums_keep_infinities<S>() {
-        let planted = |a, b| long_sums::<S>(2000, move |i| match i { 7 => a, 900 => b, _ => 1.0 });
-        assert_eq!(planted(f32::INFINITY, 1.0), [f32::INFINITY; 2]);
-        assert_eq!(planted(-3e38, -3e38), [f32::NEG_INFINITY; 2]);
-        assert!(planted(f32::INFINITY, f32::NEG_INFINITY).iter().all(|sum| sum.is_nan()));
-        assert!(planted(f32::NAN, 1.0).iter().all(|sum| sum.is_nan()));
+        let planted = |a, b| long_sum::<S>(2000, move |i| match i { 7 => a, 900 => b, _ => 1.0 });
+        assert_eq!(planted(f32::INFINITY, 1.0), f32::INFINITY);
+        assert_eq!(planted(-3e38, -3e38), f32::NEG_INFINITY);
+        assert!(planted(f32::INFINITY, f32::NEG_INFINITY).is_nan());
+        assert!(planted(f32::NAN, 1.0).is_nan());
     }
 }

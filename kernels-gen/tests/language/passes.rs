@@ -1,0 +1,164 @@
+//! What the passes make of an op. Review a changed snapshot with `cargo insta review`.
+
+use opsmith_gen::check::check_source;
+use opsmith_gen::ir::{Role, Stmt};
+use opsmith_gen::plan::{Plan, Step};
+use opsmith_gen::{Compiled, compile};
+
+fn compiled(source: &str) -> Compiled {
+    compile(check_source(source).unwrap()).unwrap()
+}
+
+/// The CPU kernels that a call launches at most.
+fn launches(plan: &Plan) -> usize {
+    fn most(steps: &[Step]) -> usize {
+        let of = |step: &Step| match step {
+            Step::Cpu(_) => 1,
+            Step::Adopt { .. } => 0,
+            _ => step.blocks().iter().map(|inner| most(inner)).max().unwrap_or(0),
+        };
+        steps.iter().map(of).sum()
+    }
+    most(&plan.steps)
+}
+
+/// The rank of each buffer that the forward keeps for the backward.
+fn saved_ranks(op: &Compiled) -> Vec<usize> {
+    let mut ranks = Vec::new();
+    op.forward.walk(|step| {
+        if let Step::Host(Stmt::Alloc { buffer, .. }) = step {
+            let buffer = &op.forward.func[*buffer];
+            ranks.extend(matches!(buffer.role, Role::Saved(_)).then_some(buffer.shape.len()));
+        }
+    });
+    ranks
+}
+
+fn checks_in_kernels(plan: &Plan) -> bool {
+    let mut found = false;
+    plan.walk(|step| {
+        if let Step::Cpu(launch) = step {
+            found |= launch.kernel.prologue.iter().chain(&launch.kernel.body).any(Stmt::has_check);
+        }
+    });
+    found
+}
+
+const LAYER_NORM: &str = "
+#[op]
+fn layer_norm<T: Float>(x: Tensor<T, [B], D>, weight: Tensor<T, D>, bias: Tensor<T, D>, eps: T) -> Tensor<T, [B], D> {
+    tensor(|b: B| {
+        let centre = mean(|d: D| x[[b, d]]);
+        let scale = (mean(|d: D| (x[[b, d]] - centre).powi(2)) + eps).rsqrt();
+        tensor(|d: D| (x[[b, d]] - centre) * scale * weight[d] + bias[d])
+    })
+}";
+
+#[test]
+fn a_norm_is_one_pass_forward_and_two_backward() {
+    let op = compiled(LAYER_NORM);
+    insta::assert_snapshot!("layer_norm_ir", op.ir_text);
+    insta::assert_snapshot!("layer_norm_plan", op.plan_text);
+    assert_eq!(launches(&op.forward), 1);
+}
+
+#[test]
+fn the_gradient_of_one_element_joins_the_dense_loop() {
+    let op = compiled(
+        "#[op]
+        fn loss<T: Float>(x: Tensor<T, N, C>, target: Tensor<i64, N>) -> Tensor<T, N> {
+            tensor(|n: N| sum(|c: C| x[[n, c]].exp()).ln() - x[[n, target[n]]])
+        }",
+    );
+    insta::assert_snapshot!("one_element_ir", op.ir_text);
+    assert!(!op.ir_text.contains("+=") && !checks_in_kernels(op.backward.as_ref().unwrap()));
+}
+
+#[test]
+fn an_overwriting_scatter_elects_a_winner_for_each_row() {
+    let op = compiled(
+        "#[op]
+        fn put<T: Float>(x: Tensor<T, N, C>, index: Tensor<i64, M>, rows: Tensor<T, M, C>) -> Tensor<T, N, C> {
+            scatter(x, |m: M, c: C| ([index[m], c], rows[[m, c]]))
+        }",
+    );
+    insta::assert_snapshot!("scatter_ir", op.ir_text);
+    assert_eq!(saved_ranks(&op), [1]);
+}
+
+#[test]
+fn steps_and_callees_fuse_into_one_kernel() {
+    let op = compiled(&format!(
+        "{LAYER_NORM}
+        #[op]
+        fn block<T: Float>(x: Tensor<T, N, D>, skip: Tensor<T, N, D>, w: Tensor<T, D>, b: Tensor<T, D>) -> Tensor<T, N, D> {{
+            let joined = tensor(|n: N, d: D| x[[n, d]] + skip[[n, d]]);
+            let normal = layer_norm(joined, w, b, 1e-5);
+            tensor(|n: N, d: D| normal[[n, d]].tanh())
+        }}"
+    ));
+    assert_eq!((launches(&op.forward), saved_ranks(&op)), (1, vec![1, 1]), "{}", op.ir_text);
+}
+
+#[test]
+fn a_reduction_written_inside_an_element_runs_once_a_row() {
+    let op = compiled(
+        "#[op]
+        fn centre<T: Float>(x: Tensor<T, N, D>) -> Tensor<T, N, D> {
+            tensor(|n: N, d: D| x[[n, d]] - mean(|e: D| x[[n, e]]))
+        }",
+    );
+    let deepest = op
+        .ir_text
+        .lines()
+        .filter(|line| line.trim_start().starts_with("for "))
+        .map(|line| line.find("for"))
+        .max();
+    assert_eq!(deepest, Some(Some(4)), "{}", op.ir_text);
+}
+
+#[test]
+fn attention_and_a_nearest_point_keep_nothing_quadratic() {
+    let attention = compiled(
+        "#[op]
+        fn attention<T: Float>(q: Tensor<T, S, E>, k: Tensor<T, S, E>, v: Tensor<T, S, E>) -> Tensor<T, S, E> {
+            tensor(|i: S| {
+                let scores = tensor(|j: S| sum(|e: E| q[[i, e]] * k[[j, e]]));
+                let peak = stop_grad(max(|j: S| scores[j]));
+                let weights = tensor(|j: S| (scores[j] - peak).exp());
+                let total = sum(|j: S| weights[j]);
+                tensor(|e: E| sum(|j: S| weights[j] * v[[j, e]] / total))
+            })
+        }",
+    );
+    assert_eq!(saved_ranks(&attention), [1, 1], "{}", attention.ir_text);
+    let nearest = compiled(
+        "#[op]
+        fn nearest<T: Float>(a: Tensor<T, N, D>, b: Tensor<T, M, D>) -> Tensor<T, N> {
+            tensor(|n: N| min(|m: M| sum(|d: D| (a[[n, d]] - b[[m, d]]).powi(2))))
+        }",
+    );
+    assert_eq!(saved_ranks(&nearest), [1], "{}", nearest.ir_text);
+}
+
+#[test]
+fn an_index_of_sizes_and_scalars_is_checked_before_any_kernel() {
+    let op = compiled(
+        "#[op]
+        fn every<T: Float>(x: Tensor<T, N>, start: i64, step: i64, count: usize) -> Tensor<T, M> {
+            dim!(M = count);
+            tensor(|m: M| x[start + m * step])
+        }",
+    );
+    assert!(
+        op.plan_text.starts_with("before any work")
+            && op.plan_text.contains("checks an index into `x`")
+    );
+    assert!(!checks_in_kernels(&op.forward));
+}
+
+#[test]
+fn the_same_source_gives_the_same_code() {
+    let print = || opsmith_gen::emit::implementation(&compiled(LAYER_NORM)).to_string();
+    assert_eq!(print(), print());
+}

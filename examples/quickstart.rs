@@ -28,7 +28,7 @@ fn main() -> Result<()> {
     let device = Device::best();
     println!("on {device}");
 
-    let corners = [1.0_f32, 1.0, 4.0, 3.0, 5.0, 2.0, 7.0, 8.0, 0.0, 6.0, 3.0, 9.0];
+    let corners = [1.0_f32, 1.0, 4.0, 3.0, 5.0, 2.0, 7.0, 8.0, 0.5, 6.0, 3.0, 9.0];
     let targets = Tensor::from_slice(&corners, [3, 4], &device)?;
     let start = Tensor::from_slice(&[3.0, 3.0, 5.0, 5.0], [1, 4], &device)?;
     let mut boxes = start.broadcast_to([3, 4])?.tracked();

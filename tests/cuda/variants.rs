@@ -95,7 +95,8 @@ fn casts_and_integers_mean_what_they_do_in_rust() {
             Ok(())
         });
     }
-    let floats = [0.0, -0.5, 1.00390625, 255.9, 256.0, -3e9, 65520.0, 1e30, 1e-7, f32::INFINITY];
+    let tie = 1.0 + 1.0 / 256.0;
+    let floats = [0.0, -0.5, tie, 255.9, 256.0, -3e9, 65520.0, 1e30, 1e-7, f32::INFINITY];
     cast::<f32, f16>(&floats);
     cast::<f32, bf16>(&floats);
     let floats = [&floats[..], &[f32::NAN]].concat();
@@ -129,7 +130,7 @@ fn random_numbers_are_the_cpus() {
     });
 }
 
-/// With a row of each length: part of a warp, a warp, a block, streamed, split, and columns of each.
+/// Rows for part of a warp, a warp and a block, streamed and split; then columns likewise.
 const REDUCTIONS: [[usize; 3]; 14] = [
     [3, 1, 1],
     [700, 8, 1],

@@ -48,8 +48,8 @@ struct Record {
 ///
 /// A call whose kernels check data, such as the indices of a gather, usually waits for the device
 /// to learn the outcome. In here it returns at once, so launches stay asynchronous. A failed check
-/// is reported by the next `backward` or copy to the host, or else by this function, with the op and
-/// the line of the call that failed.
+/// is reported by the next `backward` or copy to the host, or else by this function, with the op
+/// and the line of the call that failed.
 ///
 /// After a failure the scope's ops do nothing, so tensors that ops update in place keep their
 /// values, and every later `backward` or copy to the host in it fails alike. The tensors that it

@@ -60,9 +60,8 @@ impl CudaKernel {
     pub fn program(kernels: &[Self], dtypes: &[DType], mode: CudaMode) -> String {
         let CudaMode { packs, wide } = mode;
         let index = if wide { "i64" } else { "i32" };
-        let mut source = format!(
-            "{SCALARS}\nusing Index = {index};\nconstexpr bool PACKS = {packs};\n\n{MEMORY}\n{TEAMS}\n"
-        );
+        let choices = format!("using Index = {index};\nconstexpr bool PACKS = {packs};\n");
+        let mut source = [SCALARS, &choices, MEMORY, TEAMS, ""].join("\n");
         for (position, dtype) in dtypes.iter().enumerate() {
             let _ = writeln!(source, "using Type{position} = {};", dtype.name());
         }

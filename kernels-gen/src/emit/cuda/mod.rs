@@ -21,7 +21,9 @@ pub fn kernel(func: &Func, launch: &Launch) -> TokenStream {
     let checks = launch.kernel.has_checks();
     let packs = launch.kernel.has_packs();
     quote! {
-        ::opsmith::__private::CudaKernel { name: #name, text: #text, checks: #checks, packs: #packs }
+        ::opsmith::__private::CudaKernel {
+            name: #name, text: #text, checks: #checks, packs: #packs
+        }
     }
 }
 
@@ -85,9 +87,8 @@ impl Writer<'_> {
         self.line("");
         let (fields, conversions) = self.arguments();
         self.line("");
-        self.open(format!(
-            "extern \"C\" __global__ void __launch_bounds__({MOST_THREADS}, 1) {entry}(const Arguments arguments)"
-        ));
+        let kind = format!("extern \"C\" __global__ void __launch_bounds__({MOST_THREADS}, 1)");
+        self.open(format!("{kind} {entry}(const Arguments arguments)"));
         self.line(format!("const auto [launch, {}] = arguments;", fields.join(", ")));
         self.line("if (launch.is_cancelled()) return;");
         conversions.iter().for_each(|conversion| self.line(conversion));

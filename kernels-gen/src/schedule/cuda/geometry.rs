@@ -172,7 +172,7 @@ impl<'a> Fitting<'a, '_> {
         self.host.prim(Prim::Le, [length, room])
     }
 
-    /// The elements of a pack: 1 unless sizes and addresses allow more. The prelude's `width` must agree.
+    /// The elements of a pack: 1 unless sizes and addresses allow the prelude's `width`.
     fn width(&mut self) -> Value {
         let one = self.host.int(1);
         let Some(bytes) = self.kernel.has_packs().then(|| self.widest_element()).flatten() else {

@@ -73,7 +73,7 @@ pub enum Layout {
     Solo,
     /// Each has a team of neighbouring threads, because its own elements are neighbours.
     Rows,
-    /// Each has a team of distant threads, because the elements of the next position are neighbours.
+    /// Each has a team of distant threads, because the next position's elements are neighbours.
     Columns,
     /// As `Rows`, for columns whose threads cannot keep in step. Teams are as small as can be.
     LooseColumns,

@@ -81,7 +81,7 @@ fn separates(facts: &Facts, var: Value, stores: &[&Use]) -> bool {
         })
 }
 
-/// Notes which buffers change, and puts barriers around the stores that the team may read or repeat.
+/// Notes which buffers change, and fences the stores that the team may read or repeat.
 pub fn add_barriers(func: &Func, facts: &Facts, kernel: &mut Kernel) {
     let uses = Uses::new(facts, &kernel.body);
     let mut shared = BTreeSet::new();
@@ -100,7 +100,7 @@ pub fn add_barriers(func: &Func, facts: &Facts, kernel: &mut Kernel) {
             }
             _ => false,
         });
-        // The leader meets its own stores in order, and so do the threads of a sweep that runs once.
+        // The leader meets its own stores in order, as do the threads of a sweep that runs once.
         let has_one_site = all.iter().all(|found| found.sweep == all[0].sweep)
             && all[0].sweep.as_ref().is_none_or(|site| !site.repeats);
         if is_read || (accumulates && !only_atomics && !has_one_site) {
@@ -111,7 +111,7 @@ pub fn add_barriers(func: &Func, facts: &Facts, kernel: &mut Kernel) {
     shared.retain(|buffer| kernel.scratch.get(buffer) != Some(&Owner::Thread));
     if kernel.has_teams() {
         fence(&mut kernel.body, &shared);
-        // A team that has no row would go through the motions, and read locals that it never filled.
+        // In lockstep, a team with no row would read locals that it never filled.
         let shares_locals = kernel.scratch.values().any(|&owner| owner == Owner::Team);
         kernel.lockstep = !kernel.has_checks() && !shares_locals && keeps_step(facts, &kernel.body);
     }

@@ -36,11 +36,12 @@ struct Stretch {
 };
 
 // What a pointer to const points at stays the same throughout the kernel.
-template <class Word, class S> OP_INLINE Word read(const S* from) { return __ldg((const Word*)from); }
-template <class Word, class S> OP_INLINE Word read(S* from) { return *(const Word*)from; }
+template <class W, class S> OP_INLINE W read(const S* from) { return __ldg((const W*)from); }
+template <class W, class S> OP_INLINE W read(S* from) { return *(const W*)from; }
 
 template <int BYTES>
-using Word = Either<BYTES == 1, u8, Either<BYTES == 2, unsigned short, Either<BYTES == 4, u32, u64>>>;
+using Word =
+    Either<BYTES == 1, u8, Either<BYTES == 2, unsigned short, Either<BYTES == 4, u32, u64>>>;
 
 template <class S> OP_INLINE Computed<S> load(const S* from) {
   return from_bits<S>(read<Word<sizeof(S)>>(from));

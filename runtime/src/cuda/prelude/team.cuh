@@ -79,7 +79,9 @@ template <Pace PACE> struct Team {
     const int step = max(stride, 32), first = threadIdx.x & ~(end - step);
     value = exchange[first];
 #pragma unroll 1
-    for (int other = step; other < end; other += step) value = combine(value, exchange[first + other]);
+    for (int other = step; other < end; other += step) {
+      value = combine(value, exchange[first + other]);
+    }
     return value;
   }
 };
@@ -155,7 +157,8 @@ template <class T, int N> OP_INLINE void leave_part(T* parts, const Pack<T, N>& 
 
 // Likewise for a row that each team holds.
 template <class T, int WIDTH, int SLOTS, Pace PACE>
-OP_INLINE void leave_part(T* parts, Pack<T, WIDTH> (&row)[SLOTS], i64 length, const Team<PACE>& team) {
+OP_INLINE void leave_part(T* parts, Pack<T, WIDTH> (&row)[SLOTS], i64 length,
+                          const Team<PACE>& team) {
   const auto peers = team.across();
 #pragma unroll
   for (int slot = 0; slot < SLOTS; ++slot) {

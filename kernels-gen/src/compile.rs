@@ -44,7 +44,7 @@ pub fn compile(mut func: Func) -> syn::Result<Compiled> {
     simplify::before_differentiation(&mut func);
     verified(&func, "fusion")?;
     lower::lower(&mut func, has_backward)?;
-    simplify::before_differentiation(&mut func);
+    simplify::join_rows(&mut func);
     verified(&func, "lowering")?;
     let faults = fault_types(&func);
     let backward = has_backward.then(|| differentiate::differentiate(&mut func)).transpose()?;

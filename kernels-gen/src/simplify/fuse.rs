@@ -45,7 +45,7 @@ fn are_alike(a: &Stmt, b: &Stmt, is_top: bool) -> bool {
 }
 
 /// The ranges of the outer loops that only repeat one inner loop, or hold the innermost work.
-fn grid(stmt: &Stmt) -> Vec<Range> {
+pub fn grid(stmt: &Stmt) -> Vec<Range> {
     let Some(each) = stmt.as_loop().filter(|each| each.folds.is_empty()) else { return Vec::new() };
     let mut inner = each.body.iter().filter(|stmt| stmt.has_loop() || stmt.has_write());
     let rest =
@@ -54,7 +54,7 @@ fn grid(stmt: &Stmt) -> Vec<Range> {
 }
 
 /// A scatter has its own ways to run in parallel, and a plain copy may never have to run.
-fn stands_alone(stmt: &Stmt) -> bool {
+pub fn stands_alone(stmt: &Stmt) -> bool {
     let (mut loads, mut stores, mut others) = (Vec::new(), Vec::new(), 0);
     stmt.walk(|stmt| match stmt {
         Stmt::Let(value, Expr::Load(_, index)) => loads.push((*value, index)),
@@ -129,12 +129,7 @@ fn fuse_first(block: &mut Block, alike: impl Fn(&Stmt, &Stmt) -> bool) -> bool {
                 block.splice(first..first, ordered.map(|(stmt, _)| stmt));
                 return true;
             }
-            let depends = after.includes(&block[second], |_| false);
-            if depends {
-                after.add(&block[second]);
-                after.has_check |= block[second].has_check();
-            }
-            must_follow.push(depends);
+            must_follow.push(after.follow(&block[second]));
         }
     }
     false
@@ -142,7 +137,7 @@ fn fuse_first(block: &mut Block, alike: impl Fn(&Stmt, &Stmt) -> bool) -> bool {
 
 /// What a set of statements makes.
 #[derive(Default)]
-struct Dependants {
+pub struct Dependants {
     values: HashSet<Value>,
     /// With whether all writes to it are additions, which may come in any order.
     buffers: Vec<(BufferId, bool)>,
@@ -155,7 +150,7 @@ fn is_addition(stmt: &Stmt) -> bool {
 }
 
 impl Dependants {
-    fn add(&mut self, stmt: &Stmt) {
+    pub fn add(&mut self, stmt: &Stmt) {
         stmt.results(|value| _ = self.values.insert(value));
         self.has_check |= matches!(stmt, Stmt::Bind { .. } | Stmt::Intrinsic(_));
         stmt.walk(|stmt| {
@@ -165,7 +160,17 @@ impl Dependants {
         });
     }
 
-    fn includes(&self, stmt: &Stmt, is_excused: impl Fn(&Stmt) -> bool) -> bool {
+    /// Adds `stmt` if it depends on them, and says whether it does.
+    pub fn follow(&mut self, stmt: &Stmt) -> bool {
+        let depends = self.includes(stmt, |_| false);
+        if depends {
+            self.add(stmt);
+            self.has_check |= stmt.has_check();
+        }
+        depends
+    }
+
+    pub fn includes(&self, stmt: &Stmt, is_excused: impl Fn(&Stmt) -> bool) -> bool {
         self.has_check
             || stmt.any(|stmt| {
                 let mut depends = self.buffers.iter().any(|&(buffer, only_added)| {

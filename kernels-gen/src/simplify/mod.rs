@@ -11,6 +11,7 @@ mod identities;
 mod inline;
 mod lift;
 mod number;
+mod rows;
 mod sink;
 
 pub(crate) use axes::{HostValues, bind_early};
@@ -30,6 +31,14 @@ pub fn before_differentiation(func: &mut Func) {
     tidy(func, Stage::Differentiable);
     while destination::forward_one(func) || inline::inline_one(func) {
         tidy(func, Stage::Differentiable);
+    }
+}
+
+/// Then joins the steps that work row by row. Scatters and sorts must have been lowered.
+pub fn join_rows(func: &mut Func) {
+    before_differentiation(func);
+    while rows::join_steps(func) {
+        before_differentiation(func);
     }
 }
 

@@ -101,6 +101,21 @@ fn steps_and_callees_fuse_into_one_kernel() {
 }
 
 #[test]
+fn steps_over_the_same_rows_become_one_kernel() {
+    let op = compiled(
+        "#[op]
+        fn softmax<T: Float>(x: Tensor<T, N, D>) -> (Tensor<T, N, D>, Tensor<T, N, D>) {
+            let peak = tensor(|n: N| stop_grad(max(|d: D| x[[n, d]])));
+            let powers = tensor(|n: N, d: D| (x[[n, d]] - peak[n]).exp());
+            let total = tensor(|n: N| sum(|d: D| powers[[n, d]]));
+            (tensor(|n: N, d: D| powers[[n, d]] / total[n]), tensor(|n: N, d: D| x[[n, d]] - peak[n]))
+        }",
+    );
+    let kernels = (launches(&op.forward), launches(op.backward.as_ref().unwrap()));
+    assert_eq!((kernels, saved_ranks(&op)), ((1, 1), vec![1, 1]), "{}", op.ir_text);
+}
+
+#[test]
 fn a_reduction_written_inside_an_element_runs_once_a_row() {
     let op = compiled(
         "#[op]

@@ -77,7 +77,8 @@ impl WholeCopy {
         };
         let is_movable = indexing.iter().all(is_arithmetic)
             && !between.iter().any(binds_axis)
-            && !nest.at(0).has_check();
+            && !nest.at(0).has_check()
+            && !nest.at(0).any(|stmt| stmt.allocated() == Some(store.buffer));
         is_movable.then(|| Self {
             source,
             alloc: alloc.turns.clone(),

@@ -257,6 +257,10 @@ impl Numbering<'_> {
                 .tensors()
                 .any(|(at, tensor)| at == param && tensor.passing == Passing::Optional),
             Role::Saved(_) => true,
+            // An earlier kernel may have stored it under the same condition.
+            Role::Local => {
+                self.stage == Stage::Scheduled && !self.buffer_levels.contains_key(&buffer)
+            }
             _ => false,
         }
     }

@@ -4,6 +4,7 @@ mod activity;
 mod reverse;
 mod rules;
 mod save;
+mod unused;
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -34,6 +35,8 @@ pub fn differentiate(forward: &mut Func) -> syn::Result<Func> {
     let mut backward = forward.clone();
     reverse::derive(&mut backward, &activity, &saves);
     report_lost_gradients(&backward)?;
+    // Those of a custom backward have only now found their place.
+    crate::lower::batch_intrinsics(&mut backward)?;
     drop_repeated_checks(&mut backward, forward);
     simplify::finish(&mut backward);
     saves.keep_what_is_read(forward, &mut backward);

@@ -4,8 +4,9 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::activity::Activity;
-use super::rules::{passes_gradient, pull, pull_product};
+use super::rules::{passes_gradient, plain_factors, pull, pull_product, zero_with};
 use super::save::Saves;
+use super::unused::Hazards;
 use crate::ir::{
     Block, Branch, Buffer, BufferId, Builder, Custom, Expr, Extent, Fold, Func, Intrinsic,
     IntrinsicKind, Loop, Monoid, Prim, Renaming, Role, Stmt, Value, Write, for_each_stmt,
@@ -17,6 +18,7 @@ type Gradients = BTreeMap<Value, Value>;
 
 /// Replaces the body of `func`, a copy of the forward, by the backward.
 pub fn derive(func: &mut Func, activity: &Activity, saves: &Saves) {
+    let hazards = Hazards::of(func, activity);
     let forward = std::mem::take(&mut func.body);
     let mut stretched = HashMap::new();
     for_each_stmt(&forward, &mut |stmt| {
@@ -34,6 +36,7 @@ pub fn derive(func: &mut Func, activity: &Activity, saves: &Saves) {
     let stored = costly_stored_values(func, &forward);
     let mut sweep = Sweep {
         activity,
+        hazards,
         saves,
         stored,
         stretched,
@@ -78,6 +81,7 @@ fn costly_stored_values(func: &Func, forward: &[Stmt]) -> HashMap<Value, (Buffer
 
 struct Sweep<'a> {
     activity: &'a Activity,
+    hazards: Hazards,
     saves: &'a Saves,
     stored: HashMap<Value, (BufferId, Vec<Value>)>,
     /// The position in the whole group, for each position in a broadcast input.
@@ -224,14 +228,12 @@ impl Sweep<'_> {
                     operands.iter().map(|&operand| self.replayed.get(operand)).collect();
                 for (position, &operand) in operands.iter().enumerate() {
                     if self.activity.has(operand) && passes_gradient(*prim, position) {
-                        let term = pull(
-                            builder,
-                            *prim,
-                            &replayed,
-                            position,
-                            self.replayed.get(value),
-                            gradient,
-                        );
+                        let result = self.replayed.get(value);
+                        let mut term = pull(builder, *prim, &replayed, position, result, gradient);
+                        let mut factors = plain_factors(*prim, operands, position).iter();
+                        if factors.any(|&factor| self.hazards.meet(value, factor)) {
+                            term = zero_with(builder, gradient, term);
+                        }
                         self.add(builder, gradients, operand, term);
                     }
                 }

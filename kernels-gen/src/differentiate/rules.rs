@@ -104,6 +104,23 @@ pub fn pull(
     }
 }
 
+/// The operands that, if not finite, make NaN of a zero gradient in the rule for `position`.
+pub fn plain_factors(prim: Prim, operands: &[Value], position: usize) -> &[Value] {
+    use Prim::*;
+    match (prim, position) {
+        (Mul | MulAdd, 0) => &operands[1..2],
+        (Mul | MulAdd, 1) => &operands[..1],
+        (Sin | Cos | Tan | Atan | Atan2 | Tanh | Erf | Erfc | Sigmoid | Softplus, _) => operands,
+        _ => &[],
+    }
+}
+
+/// `term`, but zero where `g` is.
+pub fn zero_with(builder: &mut Builder, g: Value, term: Value) -> Value {
+    let f = Formula { ty: builder.func[g].ty, builder };
+    formula!(f, (Select (Eq g 0) 0 term))
+}
+
 /// The gradient of one factor of a product. `rest` is the product of the factors that are not
 /// zero, and `zeros` counts the others.
 pub fn pull_product(

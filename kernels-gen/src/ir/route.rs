@@ -115,7 +115,7 @@ pub struct Needs {
     pub buffers: HashSet<BufferId>,
     /// Whether to keep the checks that come before what is needed.
     pub checks: bool,
-    /// Whether to keep what binds an axis, and custom backwards.
+    /// Whether to keep what binds an axis.
     pub whole: bool,
 }
 
@@ -153,7 +153,7 @@ impl Needs {
             Stmt::Intrinsic(_) if self.whole && stmt.allocated().is_some() => stmt.clone(),
             Stmt::Custom(custom) => {
                 let is_needed = custom.outputs.iter().any(|output| self.buffers.contains(output));
-                let kept = (self.whole && is_needed).then(|| stmt.clone())?;
+                let kept = is_needed.then(|| stmt.clone())?;
                 self.buffers.extend(custom.inputs.iter().chain(&custom.outputs));
                 self.add_uses(&custom.backward);
                 kept

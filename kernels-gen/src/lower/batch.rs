@@ -1,8 +1,9 @@
 //! Takes a sort or a prefix sum out of the loops around it: all rows go to one call of the primitive.
 
 use crate::ir::{
-    Block, Branch, Buffer, BufferId, Expr, Extent, Func, Intrinsic, IntrinsicKind, Loop, Needs,
-    Range, Renaming, Route, Stmt, Value, block_at, for_each_stmt_mut, retain_stmts, routes,
+    Block, Branch, Buffer, BufferId, Builder, Expr, Extent, Func, Intrinsic, IntrinsicKind, Loop,
+    Needs, Range, Renaming, Route, Stmt, Value, Write, block_at, for_each_stmt_mut, retain_stmts,
+    routes,
 };
 use crate::simplify::HostValues;
 
@@ -54,17 +55,25 @@ pub fn intrinsics(func: &mut Func) -> syn::Result<()> {
             }
             other => other,
         };
+        // A `top_k` of more than there is writes nothing, and a branch may pass it by.
+        let may_be_skipped = route.is_conditional() && func[input].shape != func[output].shape;
         let mut batched = vec![Stmt::Alloc { buffer: input, zeroed: route.is_conditional() }];
         batched.extend(Renaming::default().block(func, &keys));
         batched.extend([
-            Stmt::Alloc { buffer: output, zeroed: false },
+            Stmt::Alloc { buffer: output, zeroed: may_be_skipped },
             Stmt::Intrinsic(Intrinsic { kind, input, output }),
         ]);
 
+        // The row keeps its own buffer, which a custom backward may name. Fusion removes the copy.
+        let mut builder = Builder::new(func);
+        let open = vec![None; builder.func[intrinsic.output].shape.len()];
+        builder.each_element(intrinsic.output, &open, &mut |builder, index| {
+            let element = builder.load(output, [&vars[..], &index].concat());
+            builder.store(intrinsic.output, index, element, Write::Once);
+        });
+        let (copy, at) = (builder.take(), route.turns[route.depth()].at);
         let home = block_at(&mut func.body, way_in);
-        let block = block_at(home, route.way_in());
-        block.remove(route.turns[route.depth()].at);
-        widen(block, intrinsic.output, output, &vars);
+        block_at(home, route.way_in()).splice(at..=at, copy);
         let at = route.turns[0].at;
         home.splice(at..at, batched);
     }

@@ -6,6 +6,7 @@ mod empty;
 
 use crate::ir::Func;
 
+pub use batch::intrinsics as batch_intrinsics;
 pub use empty::skips_empty_outputs;
 
 /// After this, only the host's branches enclose an intrinsic, and only additions meet in one element.

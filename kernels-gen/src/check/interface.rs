@@ -75,6 +75,7 @@ impl Checker {
                 .filter(|it| {
                     it.shape.contains(&Extent::Axis(axis))
                         || it.shape.contains(&Extent::Broadcast(axis))
+                        || it.passing == Passing::List(axis)
                 })
                 .collect();
             if !owners.is_empty()

@@ -1,0 +1,81 @@
+//! Holds every pass to the meaning of the checked IR, on written and on random ops.
+//!
+//! `OPSMITH_FUZZ_SEEDS=0..5000` chooses the random ops, and `OPSMITH_FUZZ_FILE` names a file of ops
+//! to try beside the written ones.
+
+mod case;
+mod compare;
+mod evaluator;
+mod generate;
+mod oracle;
+mod random;
+mod shrink;
+mod sources;
+
+use compare::{Failure, REJECTED, Tally, check};
+use sources::Library;
+
+/// How many cases a written op gets, and how many a random one.
+const CASES: [u64; 2] = [32, 8];
+/// How many failures of one kind are shrunk and shown.
+const MOST_SHOWN: usize = 4;
+
+fn check_written(source: &str) {
+    let mut failures = Vec::new();
+    for (name, source) in Library::parse(source).ops() {
+        let mut tally = Tally::new();
+        match check(&source, 0..CASES[0], &mut tally) {
+            Err(Failure { kind, detail }) => failures.push(format!("{name}: {kind}: {detail}")),
+            Ok(()) if !tally.contains_key("results") => failures.push(format!("{name} never ran")),
+            Ok(()) => {}
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+}
+
+#[test]
+fn the_tour_keeps_its_meaning() {
+    check_written(include_str!("../language/tour.txt"));
+}
+
+#[test]
+fn everyday_ops_keep_their_meaning() {
+    check_written(include_str!("corpus.rs"));
+}
+
+#[test]
+fn ops_that_once_failed_keep_their_meaning() {
+    check_written(include_str!("regressions.rs"));
+    if let Ok(path) = std::env::var("OPSMITH_FUZZ_FILE") {
+        check_written(&std::fs::read_to_string(path).unwrap());
+    }
+}
+
+#[test]
+fn random_ops_keep_their_meaning() {
+    let seeds = std::env::var("OPSMITH_FUZZ_SEEDS").unwrap_or_else(|_| "0..120".to_owned());
+    let (start, end) = seeds.split_once("..").expect("a range, such as 0..5000");
+    let (mut tally, mut failures) = (Tally::new(), Tally::new());
+    let library = Library::parse(generate::CALLEES);
+    for seed in start.parse::<u64>().unwrap()..end.parse().unwrap() {
+        let (source, cases) = (library.link(&generate::op(seed)), seed * 8..seed * 8 + CASES[1]);
+        let Err(failure) = check(&source, cases.clone(), &mut tally) else { continue };
+        // Constants that happen to make a divisor zero are the one mistake that a random op may hold.
+        if failure.detail == "this divides by zero" {
+            continue;
+        }
+        let count = failures.entry(failure.kind).or_default();
+        *count += 1;
+        if *count <= MOST_SHOWN {
+            let attempt = |source: &str| check(source, cases.clone(), &mut Tally::new()).err();
+            let is_same = |it: Failure| {
+                it.kind == failure.kind && (it.kind != REJECTED || it.detail == failure.detail)
+            };
+            let source = shrink::shrink(&source, |source| attempt(source).is_some_and(is_same));
+            let Failure { kind, detail } = attempt(&source).unwrap_or(failure);
+            println!("seed {seed}: {kind}: {detail}\n{}\n", source.trim());
+        }
+    }
+    println!("{tally:#?}");
+    assert!(failures.is_empty(), "{failures:#?}");
+}

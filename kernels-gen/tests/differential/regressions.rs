@@ -1,0 +1,80 @@
+// The smallest ops that showed faults of the compiler.
+
+/// The sum is stored under a condition on data, and must be loaded under it too.
+#[op]
+fn sum_in_a_data_branch(flags: Tensor<bool, N>, x: Tensor<f32, N>) -> Tensor<f32, N> {
+    let value = if flags[0] { 0.5 } else { x[0] };
+    tensor(|_: N| value)
+}
+
+/// The only copy of `joined` goes to a buffer that each row allocates.
+#[op]
+fn copy_into_rows(xs: &[Tensor<f32, Each<H>, N>; L]) -> Tensor<f32, P, N> {
+    let joined = op::join::<P>(|l: L| xs[l]);
+    tensor(|p: P| cumsum(|n: N| joined[[p, n]]))
+}
+
+#[op]
+fn halve_backward(x: Tensor<f32, D>, y: Tensor<f32, D>, dy: Tensor<f32, D>) -> Tensor<f32, D> {
+    cumsum(|d: D| dy[d] * x[d] + dy[d] * y[d])
+}
+
+#[op(backward = halve_backward)]
+fn halve(x: Tensor<f32, D>) -> Tensor<f32, D> {
+    tensor(|d: D| x[d] * 0.5)
+}
+
+/// A custom backward follows its row when a running sum is taken out of the loop around it.
+#[op]
+fn custom_backward_between_sums(x: Tensor<f32, N, D>) -> Tensor<f32, N, D> {
+    tensor(|n: N| {
+        let halved = halve(cumsum(|d: D| x[[n, d]]));
+        cumsum(|d: D| halved[d])
+    })
+}
+
+/// It also follows a row that is fused into its reader.
+#[op]
+fn custom_backward_in_a_fused_row(x: Tensor<f32, N, D>) -> Tensor<f32, N> {
+    let totals = tensor(|n: N| {
+        let halved = halve(x[n]);
+        sum(|d: D| halved[d])
+    });
+    tensor(|n: N| totals[n].sin())
+}
+
+/// A `top_k` that is not reached does not refuse the call.
+#[op]
+fn guarded_top_k(x: Tensor<f32, N>, k: usize) -> Tensor<f32> {
+    dim!(K = 2 * k);
+    if K <= N {
+        let order = top_k::<K>(|n: N| x[n]);
+        sum(|k: K| x[order[k]])
+    } else {
+        sum(|n: N| x[n])
+    }
+}
+
+/// A list gives its length to an axis that an optional input has too.
+#[op]
+fn optional_beside_a_list(
+    xs: &[Tensor<f32, N>; L],
+    scale: Option<Tensor<f32, L>>,
+) -> Tensor<f32, L> {
+    tensor(|l: L| sum(|n: N| xs[l][n]) * if let Some(scale) = scale { scale[l] } else { 1.0 })
+}
+
+/// What the branch passes over is NaN, and gives no gradient.
+#[op]
+fn unused_logarithm(x: Tensor<f32, N>, w: Tensor<f32, N>) -> Tensor<f32, N> {
+    let all = tensor(|n: N| (x[n].ln() * w[n]).tanh());
+    tensor(|n: N| if x[n] > 0.0 { all[n] } else { 0.0 })
+}
+
+/// Nor does what a filter leaves out.
+#[op]
+fn unselected_root(x: Tensor<f32, N>, w: Tensor<f32, N>) -> Tensor<f32, K> {
+    let all = tensor(|n: N| x[n].sqrt() * w[n]);
+    let kept: Tensor<i64, K> = filter(|n: N| x[n] > 0.0);
+    tensor(|k: K| all[kept[k]])
+}

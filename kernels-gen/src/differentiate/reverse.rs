@@ -18,7 +18,7 @@ type Gradients = BTreeMap<Value, Value>;
 
 /// Replaces the body of `func`, a copy of the forward, by the backward.
 pub fn derive(func: &mut Func, activity: &Activity, saves: &Saves) {
-    let hazards = Hazards::of(func, activity);
+    let hazards = Hazards::of(func);
     let forward = std::mem::take(&mut func.body);
     let mut stretched = HashMap::new();
     for_each_stmt(&forward, &mut |stmt| {

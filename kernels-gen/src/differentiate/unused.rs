@@ -6,7 +6,6 @@
 
 use std::collections::HashSet;
 
-use super::activity::Activity;
 use crate::ir::{BufferId, Expr, Func, Monoid, Prim, Range, Stmt, Value, for_each_stmt};
 
 #[derive(Clone, Default)]
@@ -26,9 +25,9 @@ pub struct Hazards {
 }
 
 impl Hazards {
-    pub fn of(func: &Func, activity: &Activity) -> Self {
+    pub fn of(func: &Func) -> Self {
         let mut hazards = Self::default();
-        hazards.find_singular(&func.body, activity);
+        hazards.find_singular(func, &func.body);
         for_each_stmt(&func.body, &mut |stmt| match stmt {
             Stmt::For(each) if matches!(each.range, Range::Over(_)) => {
                 hazards.sweeping.insert(each.var);
@@ -47,17 +46,18 @@ impl Hazards {
         self.unused.contains(&result) && self.singular.values.contains(&factor)
     }
 
-    fn find_singular(&mut self, block: &[Stmt], activity: &Activity) {
+    fn find_singular(&mut self, func: &Func, block: &[Stmt]) {
         for stmt in block {
-            stmt.blocks().iter().for_each(|inner| self.find_singular(inner, activity));
+            stmt.blocks().iter().for_each(|inner| self.find_singular(func, inner));
             let Marks { values, buffers } = &mut self.singular;
             let mut is_singular = match stmt {
-                Stmt::Let(value, Expr::Prim(prim, _)) => has_pole(*prim) && activity.has(*value),
+                Stmt::Let(_, Expr::Prim(prim, _)) => has_pole(*prim),
                 _ => stmt.read().is_some_and(|buffer| buffers.contains(&buffer)),
             };
             stmt.operands(|value| is_singular |= values.contains(&value));
             if is_singular {
-                stmt.results(|value| values.extend(activity.has(value).then_some(value)));
+                let is_float = |value: Value| func.signature.may_be_float(func[value].ty);
+                stmt.results(|value| values.extend(is_float(value).then_some(value)));
                 buffers.extend(stmt.written());
             }
         }

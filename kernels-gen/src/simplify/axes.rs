@@ -25,7 +25,7 @@ impl HostValues {
     pub fn admit(&mut self, func: &Func, stmt: &Stmt) -> bool {
         let touches_buffer = |stmt: &Stmt| {
             stmt.read().or(stmt.written()).or(stmt.allocated()).is_some()
-                || matches!(stmt, Stmt::Custom(_))
+                || matches!(stmt, Stmt::Custom(_) | Stmt::Let(_, Expr::Stretch { .. }))
         };
         let on_host = !stmt.any(|stmt| touches_buffer(stmt) || needs_its_type(func, stmt))
             && free_values(std::slice::from_ref(stmt)).iter().all(|&value| self.contains(value));

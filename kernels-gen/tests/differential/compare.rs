@@ -61,6 +61,10 @@ pub fn compiled(source: &str) -> Result<(Func, Compiled, Vec<String>), Failure> 
 pub fn check(source: &str, seeds: std::ops::Range<u64>, tally: &mut Tally) -> Result<(), Failure> {
     let work = || {
         let (func, compiled, _) = compiled(source)?;
+        let code = opsmith_gen::emit::implementation(&compiled).to_string();
+        if let Some(at) = code.find("compile_error") {
+            return Err(failure("the code is incomplete")(code[at..].chars().take(120).collect()));
+        }
         let lowered = |plan: &Plan| [plan.clone(), Machinery::with_low_thresholds(plan)];
         let (forward, backward) =
             (lowered(&compiled.forward), compiled.backward.as_ref().map(lowered));

@@ -78,3 +78,18 @@ fn unselected_root(x: Tensor<f32, N>, w: Tensor<f32, N>) -> Tensor<f32, K> {
     let kept: Tensor<i64, K> = filter(|n: N| x[n] > 0.0);
     tensor(|k: K| all[kept[k]])
 }
+
+/// A position in a broadcast input is the kernel's to find, also where the host knows the index.
+#[op]
+fn first_of_a_broadcast(a: Tensor<f32, Broadcast<[G]>>, b: Tensor<f32, [G]>) -> Tensor<f32, [G]> {
+    tensor(|g: G| b[g] * a[0] + a[G - 1])
+}
+
+/// The factor that is not finite has no gradient itself.
+#[op]
+fn unused_constant(x: Tensor<f32, N>, #[no_grad] target: Tensor<f32, N>) -> Tensor<f32, N> {
+    tensor(|n: N| {
+        let term = target[n].ln() * x[n];
+        if target[n] > 0.0 { term } else { 0.0 }
+    })
+}

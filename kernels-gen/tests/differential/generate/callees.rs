@@ -94,7 +94,7 @@ fn mix<T: Float>(a: Tensor<T, [G]>, b: Tensor<T, [G]>) -> Tensor<T, [G]> {
 #[op]
 fn smear_backward<T: Float>(
     x: Tensor<T, [B], D>,
-    y: Tensor<T, [B], D>,
+    #[no_grad] y: Tensor<T, [B], D>,
     dy: Tensor<T, [B], D>,
 ) -> Tensor<T, [B], D> {
     tensor(|b: B| scatter(cumsum(|d: D| dy[[b, d]]), |d: D| (d / 2, dy[[b, d]] * x[[b, d]])))

@@ -221,7 +221,7 @@ impl Checker {
             let taken = counted(syntax.inputs.len(), "argument", "arguments");
             bail!(at, "the closure takes {taken}, but gets {}", arguments.len());
         }
-        let in_formula = std::mem::take(&mut self.sizes.in_formula);
+        let in_formula = std::mem::replace(&mut self.sizes.in_formula, closure.in_formula);
         self.nesting.expressions += 1;
         let result = self.in_scope(closure.scope.clone(), |this| {
             for (pattern, (value, at)) in syntax.inputs.iter().zip(arguments) {

@@ -76,7 +76,11 @@ impl Checker {
                 scope.add(name.clone(), Binding::Fixed(self.variables.get(variable).clone()));
             }
         }
-        Val::Closure(Rc::new(Closure { syntax: syntax.clone(), scope }))
+        Val::Closure(Rc::new(Closure {
+            syntax: syntax.clone(),
+            scope,
+            in_formula: self.sizes.in_formula,
+        }))
     }
 
     pub(super) fn scalar(&mut self, expr: &Expr) -> Result<Value> {

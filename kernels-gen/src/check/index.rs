@@ -32,6 +32,10 @@ impl Checker {
             let item = self.checked_index(&index, &length, self.place_of(&length), &expr.index)?;
             return Ok(self.size(&Dim::Item(axis, item)).into());
         }
+        let name = bare_name(&expr.expr).map(ToString::to_string);
+        if let Some(each) = name.and_then(|it| self.frame.item_axes.get(&it)).cloned() {
+            return self.item_size(&each, &expr.index);
+        }
         let base = self.expr(&expr.expr)?;
         let subscripts = self.subscripts(&base, &expr.expr, &expr.index)?;
         self.read(base, &subscripts, 0, &expr.expr)
@@ -320,6 +324,9 @@ impl Checker {
                 .and_then(|it| items.get(it))
                 .unwrap_or(&items[0])
                 .clone());
+        }
+        if !self.frame.item_axes.is_empty() {
+            Self::refuse_differing_items(items, at)?;
         }
         let mut chosen = items[0].clone();
         for (position, item) in items.iter().enumerate().skip(1) {

@@ -22,8 +22,14 @@ impl Checker {
         path: &syn::Path,
         call: &syn::ExprCall,
     ) -> Result<Val> {
-        let arguments = call.args.iter().map(|argument| Ok((self.expr(argument)?, argument as At)));
-        let arguments = arguments.collect::<Result<_>>()?;
+        let mut arguments = Vec::new();
+        for (position, argument) in call.args.iter().enumerate() {
+            let value = match callee.definition.params.get(position).map(|it| &it.ty.form) {
+                Some(Form::List(..)) => self.list_argument(argument)?,
+                _ => self.expr(argument)?,
+            };
+            arguments.push((value, argument as At));
+        }
         let outcome = self.inline(callee, path, arguments)?;
         let places = callee.definition.params.iter().zip(&call.args);
         let places = places.filter(|(param, _)| matches!(param.ty.form, Form::Mutable(_)));
@@ -111,6 +117,9 @@ impl Checker {
                 frame
                     .types
                     .insert(param.name.to_string(), self.scalar_type(&TypeForm::parse(ty)?)?);
+            } else if matches!(argument, syn::GenericArgument::Type(syn::Type::Infer(_))) {
+                // A rank, which the arguments settle. Host code spells those of its inputs so.
+                ranks.next();
             } else if let Some(rank) = ranks.next() {
                 frame
                     .axes

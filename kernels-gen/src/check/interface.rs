@@ -315,15 +315,21 @@ impl Checker {
                 "`Axis<{name}>` picks where `{name}` is in an input such as `Tensor<T, [A], {name}, [B]>`"
             );
         };
-        let mut shapes = definition.params.iter().filter_map(|param| param.ty.tensor());
-        let before = shapes
+        Ok((ParamKind::Axis(axis), Val::Choice(dim, self.axes_before(definition, name))))
+    }
+
+    /// The axes that stand before `name` in the first input or result that has it.
+    pub(super) fn axes_before(&self, definition: &Definition, name: &Ident) -> Vec<Dim> {
+        let types = definition.params.iter().map(|it| &it.ty).chain(definition.result.items());
+        let before = types
+            .filter_map(TypeForm::tensor)
             .find_map(|it| Some(&it.axes[..position_of(&it.axes, name)?]))
             .unwrap_or_default();
         let before = before.iter().map(|axis| match axis {
             AxisForm::Literal(size, _) => Some(Dim::Literal(*size)),
             _ => self.defined_axis(axis.name()?),
         });
-        Ok((ParamKind::Axis(axis), Val::Choice(dim, before.flatten().collect())))
+        before.flatten().collect()
     }
 
     fn scalar_kind(&mut self, ty: &TypeForm) -> Result<ParamKind> {

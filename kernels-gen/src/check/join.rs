@@ -73,6 +73,14 @@ impl Checker {
     fn join_each(&mut self, closure: &Closure) -> Result<Tensor> {
         let at = closure.result_expr();
         let dims = self.closure_axes(closure)?;
+        if let Some(length) = self.written_out_length(&dims) {
+            let pieces = (0..length).map(|item| {
+                let item = self.i64(item);
+                self.at_indices(closure, &dims, &[item])
+            });
+            let pieces: Vec<_> = pieces.collect::<Result<_>>()?;
+            return self.join_listed(&pieces, at);
+        }
         let outer = Dim::group(&dims);
         let (mut target, mut allocation) = (None, Vec::new());
         let (nest, ()) = self.nested(|this| {

@@ -31,6 +31,7 @@ const DERIVED: &[(&str, usize, Need)] = &[
     ("is_positive", 1, Need::Integer),
     ("abs_diff", 2, Need::Integer),
     ("div_ceil", 2, Need::Integer),
+    ("next_multiple_of", 2, Need::Integer),
 ];
 
 /// The methods that are one primitive.
@@ -82,6 +83,9 @@ fn direct() -> impl Iterator<Item = (&'static str, Prim, Need)> {
         ("wrapping_sub", Sub),
         ("wrapping_mul", Mul),
         ("wrapping_neg", Neg),
+        ("wrapping_abs", Abs),
+        ("wrapping_div", Div),
+        ("wrapping_rem", Rem),
     ];
     let named =
         numbers.into_iter().chain(any).chain(floats).map(|(it, need)| (it.name(), it, need));
@@ -93,7 +97,12 @@ fn unknown_method(name: &Ident) -> syn::Error {
     let known = direct().map(|it| it.0).chain(DERIVED.iter().map(|it| it.0));
     // C and NumPy spell these differently.
     let text = text.replace("log1p", "ln_1p").replace("expm1", "exp_m1").replace("arc", "a");
-    let hint = suggestion(&text, known).unwrap_or_else(|| {
+    let hint = match &*text {
+        "into" | "to_f32" | "to_f64" => Some("; convert with `as`".to_owned()),
+        "saturating_sub" => Some("; sizes are `i64`s, so write `(a - b).max(0)`".to_owned()),
+        _ => suggestion(&text, known),
+    };
+    let hint = hint.unwrap_or_else(|| {
         "; write it with other methods, in a closure or an `#[op::helper]`".to_owned()
     });
     syn::Error::new_spanned(name, format!("scalars have no method `{name}` in an op{hint}"))
@@ -144,6 +153,10 @@ impl Checker {
                 Ok(Val::Tuple([Prim::Sin, Prim::Cos].map(|it| self.prim(it, [x]).into()).into()))
             }
             (_, "div_ceil", &[a, b]) => self.div_ceil(a, b, arguments[0]).map(Val::from),
+            (_, "next_multiple_of", &[a, b]) => {
+                let count = self.div_ceil(a, b, arguments[0])?;
+                self.arithmetic(Prim::Mul, count, b, arguments[0]).map(Val::from)
+            }
             _ => self.derived(&text, &operands).map(Val::from).ok_or_else(|| unknown_method(name)),
         }
     }

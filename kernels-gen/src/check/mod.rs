@@ -18,6 +18,7 @@ mod index;
 mod inline;
 mod interface;
 mod join;
+mod lists;
 mod math;
 mod methods;
 mod operators;
@@ -42,6 +43,7 @@ use crate::parse::{Callee, Definition, Kind, bail};
 use crate::signature::Signature;
 use assign::Variables;
 use build::{BufferFacts, Facts};
+use lists::ItemAxes;
 use sizes::Sizes;
 use types::{Type, Types};
 use value::{Dim, Scope};
@@ -122,6 +124,8 @@ struct Frame {
     axes: HashMap<String, Dim>,
     /// The caller's axes that each group stands for.
     members: HashMap<String, Vec<Dim>>,
+    /// The `Each` axes that stand for ordinary axes of the caller.
+    item_axes: HashMap<String, ItemAxes>,
     /// The formulas of the signature that are not computed yet, and the input axes they size.
     formulas: Vec<(syn::Expr, Option<Dim>)>,
     /// The parameters, which those formulas see whatever the body shadows.

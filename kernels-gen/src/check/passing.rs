@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use syn::{Ident, Result};
 
 use super::interface::position_of;
+use super::lists::ItemAxes;
 use super::value::{Dim, Optional, Slot, Tensor, Val};
 use super::{At, Checker};
 use crate::parse::{AxisForm, Definition, Form, Parameter, TensorForm, bail, spell_type};
@@ -12,6 +13,8 @@ use crate::parse::{AxisForm, Definition, Form, Parameter, TensorForm, bail, spel
 /// A tensor argument, while its axes are matched.
 struct Argument<'a> {
     position: usize,
+    /// Its place in a list that the caller wrote out.
+    item: Option<usize>,
     param: &'a Parameter,
     form: &'a TensorForm,
     at: At<'a>,
@@ -20,6 +23,9 @@ struct Argument<'a> {
     /// The axes that each of the form's takes, once that is known.
     runs: Option<Vec<Vec<Dim>>>,
 }
+
+/// Some axes of a callee's, and how many of the caller's they take together.
+type Run<'a> = (&'a [AxisForm], usize);
 
 impl Checker {
     /// The arguments as the callee, whose frame is the current one, sees them.
@@ -33,42 +39,43 @@ impl Checker {
         for (position, (param, &at)) in callee.params.iter().zip(&tokens).enumerate() {
             let Some(form) = param.ty.tensor() else { continue };
             values[position] = self.tensor_argument(values[position].clone(), param, at)?;
-            if let Some(tensor) = view_mut(&mut values[position]) {
-                let (mut axes, ty) = (tensor.shape.clone(), tensor.ty);
+            let written = if let Val::Array(items) = &values[position] { items.len() } else { 0 };
+            let is_written = written > 0;
+            for item in (0..written.max(1)).map(|item| is_written.then_some(item)) {
+                let Some(tensor) = view_mut(&mut values[position], item) else { continue };
+                let (axes, ty) = (tensor.shape.clone(), tensor.ty);
                 let expected = self.scalar_type(&form.element)?;
-                self.expect(
-                    expected,
-                    ty,
-                    at,
-                    &format!("each element of {}", self.param_name(param)),
-                )?;
-                let argument = |axes| Argument { position, param, form, at, axes, runs: None };
+                let what = format!("each element of {}", self.param_name(param));
+                self.expect(expected, ty, at, &what)?;
+                let mut argument = Argument { position, item, param, form, at, axes, runs: None };
                 if let Form::List(_, length) = &param.ty.form {
-                    let found = axes.remove(0);
-                    self.bind_axis(length, &found, &argument(axes.clone()))?;
+                    let found = match item {
+                        Some(_) => Dim::Literal(written as i64),
+                        None => argument.axes.remove(0),
+                    };
+                    self.bind_axis(length, &found, &argument)?;
                 }
-                tensors.push(argument(axes));
+                tensors.push(argument);
             }
         }
 
         let mut chosen = Vec::new();
         for ((param, value), &at) in callee.params.iter().zip(&values).zip(&tokens) {
             if let Form::Axis(name) = &param.ty.form {
-                let position = self.chosen_position(name, value, &tensors, at)?;
-                chosen.push((name, position));
+                chosen.extend(self.chosen_runs(callee, name, value, &tensors, at)?);
             }
         }
         self.split_all(&mut tensors, &chosen)?;
         self.bind_broadcast_groups(&tensors);
         for argument in &tensors {
-            if let Some(view) = view_mut(&mut values[argument.position]) {
+            if let Some(view) = view_mut(&mut values[argument.position], argument.item) {
                 self.regroup(view, argument)?;
             }
         }
 
         for ((param, value), at) in callee.params.iter().zip(&mut values).zip(tokens) {
             *value = match &param.ty.form {
-                Form::Axis(name) => self.choice(name, &tensors)?,
+                Form::Axis(name) => self.choice(callee, name)?,
                 _ if param.ty.tensor().is_some() => continue,
                 _ => self.conform(value.clone(), &param.ty, at, &self.param_name(param))?,
             };
@@ -91,10 +98,10 @@ impl Checker {
                 value @ (Val::Scalar(_) | Val::Array(_) | Val::Tensor(_)),
             ) => self.as_tensor(value, at).map(Val::Tensor),
             (Form::List(..), list @ Val::List(_)) => Ok(list),
-            (Form::List(..), Val::Array(_)) => bail!(
-                at,
-                "a list can only come from a parameter; to lay tensors end to end, use `op::join((a, b))`"
-            ),
+            (Form::List(..), Val::Array(items)) => {
+                let views = items.into_iter().map(|it| self.as_tensor(it, at).map(Val::Tensor));
+                views.collect::<Result<_>>().map(Val::Array)
+            }
             (Form::Option(_), Val::Option(Optional::Some(value))) => {
                 self.as_tensor(*value, at).map(|tensor| super::methods::some(Val::Tensor(tensor)))
             }
@@ -113,61 +120,93 @@ impl Checker {
         }
     }
 
-    /// Where the argument of an `Axis<name>` parameter puts that axis.
-    fn chosen_position(
+    /// The callee's axes that stand before `name`, and how many of the caller's `value` gives them.
+    fn chosen_runs<'a>(
         &mut self,
+        callee: &'a Definition,
         name: &Ident,
         value: &Val,
-        tensors: &[Argument],
+        tensors: &[Argument<'a>],
         at: At,
-    ) -> Result<usize> {
-        let Some(tensor) = tensors.iter().find(|it| position_of(&it.form.axes, name).is_some())
-        else {
-            bail!(
-                at,
-                "this axis is not in any argument, so `{}` cannot be inlined",
-                self.frame.name
-            );
-        };
-        let axes = &tensor.axes;
-        let position = match value {
-            Val::Choice(_, before) if axes.starts_with(before) && axes.len() > before.len() => {
-                Some(before.len())
+    ) -> Result<Vec<Run<'a>>> {
+        let before = |form: &'a TensorForm| Some(&form.axes[..position_of(&form.axes, name)?]);
+        if let Some(tensor) = tensors.iter().find(|it| before(it.form).is_some()) {
+            let position = self.chosen_position(&tensor.axes, false, value, at)?;
+            return Ok(tensors
+                .iter()
+                .filter_map(|it| Some((before(it.form)?, position)))
+                .collect());
+        }
+        // Only a result has the axis, which goes between those of an argument.
+        for result in callee.result.items().iter().filter_map(|it| it.tensor()) {
+            let others = result.axes.iter().map(AxisForm::name).filter(|it| *it != Some(name));
+            let others: Vec<_> = others.collect();
+            let is_rest = |it: &&Argument<'a>| {
+                it.form.axes.iter().map(AxisForm::name).eq(others.iter().copied())
+            };
+            if let (Some(before), Some(tensor)) = (before(result), tensors.iter().find(is_rest)) {
+                return Ok(vec![(before, self.chosen_position(&tensor.axes, true, value, at)?)]);
             }
-            Val::Choice(dim, _) => axes.iter().position(|axis| axis == dim),
+        }
+        bail!(
+            at,
+            "no argument shows where this axis goes, so `{}` cannot be inlined",
+            callee.name()
+        )
+    }
+
+    /// How many of `axes` stand before the one that `value` picks, or before the new one that it places.
+    fn chosen_position(&self, axes: &[Dim], is_new: bool, value: &Val, at: At) -> Result<usize> {
+        let (shape, rank) = (self.describe_shape(axes), axes.len() + usize::from(is_new));
+        match value {
+            Val::Choice(dim, _) if is_new && axes.contains(dim) => bail!(
+                at,
+                "this picks the axis `{}`, but `{}` needs the place of a new one",
+                self.dim_name(dim),
+                self.frame.name
+            ),
+            Val::Choice(_, before) if axes.starts_with(before) && rank > before.len() => {
+                Ok(before.len())
+            }
+            Val::Choice(dim, _) => match axes.iter().position(|axis| axis == dim) {
+                Some(position) => Ok(position),
+                None => bail!(at, "this picks no single axis of a tensor with {shape}"),
+            },
             Val::Scalar(scalar) if self.known(scalar.value).is_some() => {
                 let given = self.known(scalar.value).unwrap_or_default();
-                let from_start = if given < 0 { given + axes.len() as i64 } else { given };
-                usize::try_from(from_start).ok().filter(|&position| position < axes.len()).filter(
-                    |&position| {
-                        let passed = if given < 0 { &axes[position..] } else { &axes[..=position] };
-                        !passed.iter().any(|axis| self.is_group(axis))
-                    },
-                )
+                let from_start = if given < 0 { given + rank as i64 } else { given };
+                let Some(position) = usize::try_from(from_start).ok().filter(|it| *it < rank)
+                else {
+                    bail!(
+                        at,
+                        "axis {given} is outside a tensor with {shape}; the first is 0, and the last -1"
+                    );
+                };
+                let passed = match given {
+                    ..0 => &axes[position..],
+                    _ => &axes[..position + usize::from(!is_new)],
+                };
+                if passed.iter().any(|axis| self.is_group(axis)) {
+                    bail!(at, "this picks no single axis of a tensor with {shape}");
+                }
+                Ok(position)
             }
             _ => bail!(
                 at,
                 "inside an op, an axis is picked by a literal or by an `Axis<..>` parameter"
             ),
-        };
-        position.ok_or_else(|| {
-            let message =
-                format!("this picks no single axis of a tensor with {}", self.describe_shape(axes));
-            syn::Error::new_spanned(at, message)
-        })
+        }
     }
 
-    fn choice(&self, name: &Ident, tensors: &[Argument]) -> Result<Val> {
-        let dim = self.defined_axis(name).ok_or_else(|| self.undefined_axis(name))?;
-        let before = tensors.iter().find_map(|tensor| {
-            let runs = &tensor.runs.as_ref()?[..position_of(&tensor.form.axes, name)?];
-            Some(runs.iter().map(|run| Dim::group(run)).collect())
-        });
-        Ok(Val::Choice(dim, before.unwrap_or_default()))
+    fn choice(&self, callee: &Definition, name: &Ident) -> Result<Val> {
+        let listed = || Some(self.frame.item_axes.get(&name.to_string())?.axes[0].clone());
+        let dim =
+            self.defined_axis(name).or_else(listed).ok_or_else(|| self.undefined_axis(name))?;
+        Ok(Val::Choice(dim, self.axes_before(callee, name)))
     }
 
     /// Cuts each argument's axes into runs. One argument may settle the length of another's group.
-    fn split_all(&mut self, tensors: &mut [Argument], chosen: &[(&Ident, usize)]) -> Result<()> {
+    fn split_all(&mut self, tensors: &mut [Argument], chosen: &[Run]) -> Result<()> {
         let mut lengths = HashMap::new();
         while let Some(stuck) = tensors.iter().position(|tensor| tensor.runs.is_none()) {
             let mut has_advanced = false;
@@ -182,7 +221,9 @@ impl Checker {
                     continue;
                 };
                 if counts.iter().sum::<usize>() != tensor.axes.len() {
-                    return Err(self.shape_mismatch(tensor, ""));
+                    let broadcasts = matches!(tensor.form.axes[..], [AxisForm::Broadcast(_)]);
+                    let reason = "; broadcasting stretches axes of size 1, but adds none";
+                    return Err(self.shape_mismatch(tensor, if broadcasts { reason } else { "" }));
                 }
                 let mut axes = tensor.axes.iter().cloned();
                 tensor.runs =
@@ -202,7 +243,7 @@ impl Checker {
     fn learn_lengths(
         &self,
         tensor: &Argument,
-        chosen: &[(&Ident, usize)],
+        chosen: &[Run],
         lengths: &mut HashMap<String, usize>,
     ) {
         let forms = &tensor.form.axes;
@@ -220,9 +261,7 @@ impl Checker {
                 );
             }
         }
-        let before_chosen =
-            chosen.iter().filter_map(|(name, at)| Some((&forms[..position_of(forms, name)?], *at)));
-        for (run, total) in before_chosen.chain([(&forms[..], tensor.axes.len())]) {
+        for (run, total) in chosen.iter().copied().chain([(&forms[..], tensor.axes.len())]) {
             let length = |axis: &AxisForm| {
                 axis.group().map_or(Some(1), |it| lengths.get(&it.to_string()).copied())
             };
@@ -272,6 +311,9 @@ impl Checker {
                 AxisForm::Broadcast(_) => {}
                 AxisForm::Named(name) if is_single => self.bind_axis(name, &run[0], argument)?,
                 AxisForm::Each(name) if is_each => self.bind_axis(name, &run[0], argument)?,
+                AxisForm::Each(name) if is_single => {
+                    self.bind_item_axis(name, &run[0], argument)?
+                }
                 AxisForm::Literal(size, _)
                     if self.match_axes(&Dim::Literal(*size), &run[0], argument.at)? => {}
                 AxisForm::Formula(formula) if is_single => {
@@ -286,6 +328,20 @@ impl Checker {
                 }
                 _ => return Err(self.shape_mismatch(argument, "")),
             }
+        }
+        Ok(())
+    }
+
+    fn bind_item_axis(&mut self, name: &Ident, found: &Dim, argument: &Argument) -> Result<()> {
+        let Form::List(_, length) = &argument.param.ty.form else {
+            return Err(self.shape_mismatch(argument, ""));
+        };
+        let new = ItemAxes { length: self.axis_named(length)?, axes: Vec::new() };
+        let axes = &mut self.frame.item_axes.entry(name.to_string()).or_insert(new).axes;
+        match axes.get(argument.item.unwrap_or(0)).cloned() {
+            None => axes.push(found.clone()),
+            Some(bound) if self.match_axes(&bound, found, argument.at)? => {}
+            Some(bound) => return Err(self.conflict(argument, name, &[bound])),
         }
         Ok(())
     }
@@ -332,7 +388,7 @@ impl Checker {
     fn regroup(&mut self, view: &mut Tensor, argument: &Argument) -> Result<()> {
         let mut position = view.shape.len() - argument.axes.len();
         let mut shape = match &argument.param.ty.form {
-            Form::List(_, length) => vec![self.axis_named(length)?],
+            Form::List(_, length) if argument.item.is_none() => vec![self.axis_named(length)?],
             _ => Vec::new(),
         };
         for (form, run) in argument.form.axes.iter().zip(argument.runs.iter().flatten()) {
@@ -364,10 +420,11 @@ impl Checker {
 }
 
 /// The view that an argument is or holds.
-fn view_mut(value: &mut Val) -> Option<&mut Tensor> {
+fn view_mut(value: &mut Val, item: Option<usize>) -> Option<&mut Tensor> {
     match value {
+        Val::Array(items) => view_mut(&mut items[item?], None),
         Val::Tensor(view) | Val::List(view) => Some(view),
-        Val::Option(Optional::Some(inner) | Optional::Maybe(_, inner)) => view_mut(inner),
+        Val::Option(Optional::Some(inner) | Optional::Maybe(_, inner)) => view_mut(inner, None),
         _ => None,
     }
 }

@@ -9,11 +9,16 @@ use syn::{Ident, Result};
 use super::types::Type;
 use super::value::Dim;
 use super::{At, Checker};
-use crate::ir::{AxisId, Expr, Fault, Literal, Prim, Query, Stmt, Ty, Value};
+use crate::ir::{
+    AxisId, Expr, Extent, Fault, Fold, Literal, Monoid, Prim, Query, Range, Stmt, Ty, Value,
+    any_stmt, for_each_stmt, free_values,
+};
 use crate::parse::{bail, spell_expr};
 use crate::signature::AxisKind;
 
 const MAX_FORMULA_DEPTH: usize = 200;
+/// Far enough below `i64::MAX` that rounding cannot hide an overflow.
+const MAX_FOLDED_SIZE: f64 = (1_i64 << 62) as f64;
 
 #[derive(Default)]
 pub struct Sizes {
@@ -206,11 +211,7 @@ impl Checker {
                 "a size cannot depend on the elements of a tensor; only `filter` makes an axis \
                  from data"
             ),
-            None => bail!(
-                at,
-                "a size cannot depend on an index or a reduction, only on other sizes and scalar \
-                 parameters"
-            ),
+            None => return self.hoist_fold(value, depth, at),
             Some(expr) => expr,
         };
         let mut needs_data = matches!(original, Expr::Query(Query::Size(axis))
@@ -239,6 +240,58 @@ impl Checker {
         }
         let hoisted = Hoisted { value: result, needs_data };
         self.sizes.hoisted.extend([(value, hoisted), (result, hoisted)]);
+        Ok(hoisted)
+    }
+
+    /// A reduction of sizes, such as the longest item of a list. The host runs its loop.
+    fn hoist_fold(&mut self, value: Value, depth: usize, at: At) -> Result<Hoisted> {
+        let is_scalar = |stmt: &Stmt| match stmt {
+            Stmt::Let(_, expr) => !matches!(expr, Expr::Load(..)),
+            other => matches!(other, Stmt::Check(_) | Stmt::If(_)),
+        };
+        let found = self.top.iter().enumerate().find_map(|(position, stmt)| {
+            let each = stmt.as_loop().filter(|it| !any_stmt(&it.body, &mut |it| !is_scalar(it)))?;
+            let fold = each.folds.iter().find(|fold| fold.result == value)?;
+            Some((position, each.clone(), fold.monoid, fold.term))
+        });
+        let Some((position, mut each, monoid, term)) = found else {
+            bail!(
+                at,
+                "a size cannot depend on an index or on a tensor's elements, only on other sizes, \
+                 scalar parameters and one reduction of those"
+            );
+        };
+        let mut needs_data = matches!(each.range, Range::Over(Extent::Axis(axis))
+            if self.axis_kind(axis) == AxisKind::DataDependent);
+        for_each_stmt(&each.body, &mut |stmt| {
+            needs_data |= matches!(stmt, Stmt::Let(_, Expr::Query(Query::Size(axis)))
+                if self.axis_kind(*axis) == AxisKind::DataDependent);
+        });
+        for operand in free_values(&self.top[position..=position]) {
+            needs_data |= self.hoist_value(operand, depth + 1, at)?.needs_data;
+        }
+        if needs_data {
+            bail!(at, "a reduction in a size cannot use an axis that only the data settles");
+        }
+        if self.settled(self.type_of(value)) != Ty::I64 || monoid.gives_position() {
+            return Ok(Hoisted { value, needs_data });
+        }
+
+        // A fold wraps, so a second one, in floats, tells whether it or a term overflowed.
+        let float = Type::Known(Ty::F64);
+        let term = self.append_to(&mut each.body, |this| {
+            let term = this.cast(term, float);
+            this.prim(Prim::Abs, [term])
+        });
+        let magnitude = self.new_value(float);
+        let monoid = if monoid == Monoid::Min { Monoid::Max } else { monoid };
+        each.folds.push(Fold { result: magnitude, monoid, term });
+        self.top[position] = Stmt::For(each);
+        let (limit, overflow) = (self.float(float, MAX_FOLDED_SIZE), self.i64(i64::MIN));
+        let overflows = self.prim(Prim::Gt, [magnitude, limit]);
+        let hoisted =
+            Hoisted { value: self.prim(Prim::Select, [overflows, overflow, value]), needs_data };
+        self.sizes.hoisted.extend([(value, hoisted), (hoisted.value, hoisted)]);
         Ok(hoisted)
     }
 

@@ -115,6 +115,8 @@ pub enum Optional {
 pub struct Closure {
     pub syntax: syn::ExprClosure,
     pub scope: Scope,
+    /// Whether it was written in a formula, whose arithmetic is that of sizes.
+    pub in_formula: bool,
 }
 
 impl Val {

@@ -1,6 +1,7 @@
 //! The compiler, from source text to IR, to a plan or to an error.
 
 mod errors;
+mod library;
 mod lowering;
 mod mutation;
 mod passes;

@@ -6,7 +6,7 @@ use syn::spanned::Spanned;
 use syn::{Attribute, Expr, Field, Ident, ItemFn, Result, parse_quote};
 
 use super::exchange::{self, Answers, Callings, Task};
-use super::function::op_items;
+use super::function::op_module;
 use super::without_panics;
 use crate::check::{check, declared_signature};
 use crate::emit::api::{self, TypedCall};
@@ -146,7 +146,7 @@ impl Derived<'_> {
         let compiled = match exchange::callees(Task::Derive, self.tokens, &paths, self.answers)? {
             Callings::Ask(request) => return Ok(Step::Ask(request)),
             Callings::Known(callees) => {
-                without_panics(|| op_items(check(&definition, &callees)?, TokenStream::new()))
+                without_panics(|| op_module(check(&definition, &callees)?, TokenStream::new()))
                     .map_err(Some)
             }
             Callings::Broken => Err(None),
@@ -156,15 +156,15 @@ impl Derived<'_> {
             error
                 .map(syn::Error::into_compile_error)
                 .into_iter()
-                .chain([api::stub(&signature)])
+                .chain([api::stub(&signature, TokenStream::new())])
                 .collect()
         });
-        let name = &self.item.ident;
+        let (name, function) = (&self.item.ident, api::function(&signature, |body| body));
         let call = self.call(&signature, quote!(__opsmith::#name));
         Ok(Step::Done(quote! {
             const _: () = {
                 #[allow(non_snake_case, unreachable_pub)]
-                mod __opsmith { #items }
+                mod __opsmith { #function #items }
                 #call
             };
         }))

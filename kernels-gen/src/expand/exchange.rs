@@ -30,6 +30,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub enum Task {
     Function,
     Derive,
+    /// The body of a typed function, which only waits for the callees to be found.
+    Body,
 }
 
 /// The version and the payload of each callee, in the order in which they were asked.
@@ -53,15 +55,7 @@ pub fn callees(
     let answers = match (answers, paths) {
         (Some(answers), _) => &answers.0[..],
         (None, []) => &[],
-        (None, [first, rest @ ..]) => {
-            let task = match task {
-                Task::Function => quote!(function),
-                Task::Derive => quote!(derive),
-            };
-            let (first, rest) = (def_macro(first), rest.iter().map(def_macro));
-            let resume = quote!(::opsmith::__private::resume);
-            return Ok(Callings::Ask(quote!(#first! { #([#rest])* [#resume] #task { #item } })));
-        }
+        (None, _) => return Ok(Callings::Ask(request(task, item, paths))),
     };
     let mut callees = Callees::default();
     for (path, (version, payload)) in paths.iter().zip(answers) {
@@ -78,6 +72,18 @@ pub fn callees(
     Ok(Callings::Known(callees))
 }
 
+/// The tokens that hand `item` to `resume`, with the definitions of `paths`.
+pub fn request(task: Task, item: &TokenStream, paths: &[syn::Path]) -> TokenStream {
+    let task = match task {
+        Task::Function => quote!(function),
+        Task::Derive => quote!(derive),
+        Task::Body => quote!(body),
+    };
+    let mut macros = paths.iter().map(def_macro).chain([quote!(::opsmith::__private::resume)]);
+    let first = macros.next();
+    quote!(#first! { #([#macros])* #task { #item } })
+}
+
 /// `path::__def`, all under the path's own tokens in case rustc cannot find it.
 fn def_macro(path: &syn::Path) -> TokenStream {
     let span = path.segments.last().map_or_else(|| path.span(), |last| last.ident.span());
@@ -87,7 +93,11 @@ fn def_macro(path: &syn::Path) -> TokenStream {
 /// What `resume` gets: the task, the item and the answers.
 pub fn read_answers(tokens: TokenStream) -> Result<(Task, TokenStream, Answers)> {
     let read = |input: ParseStream| {
-        let task = if input.parse::<Ident>()? == "derive" { Task::Derive } else { Task::Function };
+        let task = match input.parse::<Ident>()?.to_string().as_str() {
+            "derive" => Task::Derive,
+            "body" => Task::Body,
+            _ => Task::Function,
+        };
         let item = input.parse::<Group>()?.stream();
         let mut answers = Vec::new();
         while !input.is_empty() {

@@ -1,6 +1,6 @@
 //! `#[op]` and `#[op::helper]`.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 use quote::quote;
 use syn::{ItemFn, Result};
 
@@ -12,7 +12,7 @@ use crate::ir::Func;
 use crate::parse::{Callee, Definition, Kind, called_paths};
 
 pub fn expand(tokens: &TokenStream, answers: Option<&Answers>) -> Result<TokenStream> {
-    let item = match syn::parse2(tokens.clone())? {
+    let item = match syn::parse2(tokens.clone()).map_err(|error| explained(error, tokens))? {
         syn::Item::Fn(item) => item,
         _ => {
             let message =
@@ -25,15 +25,50 @@ pub fn expand(tokens: &TokenStream, answers: Option<&Answers>) -> Result<TokenSt
         Err(error) => return Ok(untyped_stub(&item, Some(error))),
     };
     let paths = called_paths(&definition);
-    let callees = match exchange::callees(Task::Function, tokens, &paths, answers) {
-        Ok(Callings::Ask(request)) => return Ok(request),
-        Ok(Callings::Known(callees)) => callees,
-        Ok(Callings::Broken) => return Ok(stub(&definition, None)),
-        Err(error) => return Ok(stub(&definition, Some(error))),
+    let function = answers.is_none().then(|| typed_function(&definition, &paths));
+    let rest = match exchange::callees(Task::Function, tokens, &paths, answers) {
+        Ok(Callings::Ask(request)) => request,
+        Ok(Callings::Known(callees)) => {
+            let callee = Callee { definition, callees };
+            without_panics(|| items(&callee))
+                .unwrap_or_else(|error| stub(&callee.definition, Some(error)))
+        }
+        Ok(Callings::Broken) => stub(&definition, None),
+        Err(error) => stub(&definition, Some(error)),
     };
-    let callee = Callee { definition, callees };
-    Ok(without_panics(|| items(&callee))
-        .unwrap_or_else(|error| stub(&callee.definition, Some(error))))
+    Ok(quote!(#function #rest))
+}
+
+/// An op's function, which does not wait for the callees: if rustc cannot find one, the function's
+/// callers still compile. Its body needs the op's module, so that fails with the same error.
+fn typed_function(definition: &Definition, paths: &[syn::Path]) -> Option<TokenStream> {
+    let wrap = |body| match paths {
+        [] => body,
+        _ => exchange::request(Task::Body, &body, paths),
+    };
+    let typed = || Ok(api::function(&declared_signature(definition)?, wrap));
+    (definition.kind == Kind::Op).then(|| without_panics(typed).ok()).flatten()
+}
+
+/// A better message for a syntax error, if the function lists a tensor's axes in brackets.
+fn explained(error: syn::Error, tokens: &TokenStream) -> syn::Error {
+    let message = "list the axes without brackets, as in `Tensor<T, N, C>`";
+    bracketed_axes(tokens.clone()).map_or(error, |axes| syn::Error::new_spanned(axes, message))
+}
+
+/// The `[N, C]` of a `Tensor<T, [N, C]>`.
+fn bracketed_axes(tokens: TokenStream) -> Option<Group> {
+    let tokens: Vec<_> = tokens.into_iter().collect();
+    let is_comma = |token| matches!(token, TokenTree::Punct(it) if it.as_char() == ',');
+    (0..tokens.len()).find_map(|position| match &tokens[position..] {
+        [TokenTree::Ident(name), _, _, _, TokenTree::Group(axes), ..]
+            if name == "Tensor" && axes.delimiter() == Delimiter::Bracket =>
+        {
+            axes.stream().into_iter().any(is_comma).then(|| axes.clone())
+        }
+        [TokenTree::Group(group), ..] => bracketed_axes(group.stream()),
+        _ => None,
+    })
 }
 
 fn items(callee: &Callee) -> Result<TokenStream> {
@@ -41,7 +76,9 @@ fn items(callee: &Callee) -> Result<TokenStream> {
     let func = check(definition, &callee.callees)?;
     let export = exchange::export(definition.name(), &definition.item.vis, Some(callee));
     if definition.kind == Kind::Op {
-        return op_items(func, export);
+        // The typed function was printed from this, so an op that lacks it is an error.
+        declared_signature(definition)?;
+        return op_module(func, export);
     }
     let ItemFn { attrs, vis, .. } = &definition.item;
     let name = definition.name();
@@ -57,17 +94,17 @@ fn items(callee: &Callee) -> Result<TokenStream> {
     })
 }
 
-/// The typed function and the module of a checked op.
-pub fn op_items(func: Func, extra_module_items: TokenStream) -> Result<TokenStream> {
+/// The module of a checked op.
+pub fn op_module(func: Func, extra_module_items: TokenStream) -> Result<TokenStream> {
     let compiled = crate::compile(func)?;
-    Ok(api::items(&compiled, emit::implementation(&compiled), extra_module_items))
+    Ok(api::module(&compiled, emit::implementation(&compiled), extra_module_items))
 }
 
 /// The error, beside items that keep the function's callers from adding errors of their own.
 fn stub(definition: &Definition, error: Option<syn::Error>) -> TokenStream {
     let typed = || {
         let export = exchange::export(definition.name(), &definition.item.vis, None);
-        Ok(api::stub_with(&declared_signature(definition)?, export))
+        Ok(api::stub(&declared_signature(definition)?, export))
     };
     match (definition.kind == Kind::Op).then(|| without_panics(typed)) {
         Some(Ok(items)) => {

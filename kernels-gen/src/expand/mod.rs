@@ -54,6 +54,7 @@ fn expand(task: Task, item: &TokenStream, answers: Option<&Answers>) -> Result<T
     match task {
         Task::Function => function::expand(item, answers),
         Task::Derive => derive::expand(item, answers),
+        Task::Body => Ok(quote!({ #item })),
     }
 }
 

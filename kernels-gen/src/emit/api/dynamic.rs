@@ -33,7 +33,7 @@ impl Api<'_> {
             #[doc(hidden)]
             pub struct Instance<#(#types),*>(::core::marker::PhantomData<(#(#types,)*)>);
 
-            impl<#(#bounded),*> Instance<#(#types),*> {
+            impl<#(#bounded),*> self::Instance<#(#types),*> {
                 pub const ENTRY: &'static #private::interface::Entry = &#private::interface::Entry {
                     interface: &INTERFACE,
                     dtypes: &[#(<#types as ::opsmith::Element>::DTYPE),*],

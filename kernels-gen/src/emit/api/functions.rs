@@ -15,7 +15,7 @@ pub(super) enum Takes {
 }
 
 impl Api<'_> {
-    pub(super) fn call(&self) -> TokenStream {
+    pub(super) fn call(&self, wrap: impl FnOnce(TokenStream) -> TokenStream) -> TokenStream {
         let Signature { name, visibility, attributes, text, .. } = self.signature;
         let mut docs = format!("\n\n# Shapes\n\n```text\n{text}\n```");
         if !self.docs().contains("# Errors") {
@@ -28,6 +28,7 @@ impl Api<'_> {
             (self.generics(), self.bounds(), self.params(Takes::Tensors));
         let (returned, run) = (self.returned_type(), self.run(quote!(#name), quote!(run)));
         let value = self.returned_value();
+        let body = wrap(quote!(#run ::core::result::Result::Ok(#value)));
         quote! {
             #(#attributes)*
             #(#[doc = #docs])*
@@ -35,9 +36,9 @@ impl Api<'_> {
             #[track_caller]
             #[allow(dead_code, clippy::too_many_arguments, clippy::type_complexity)]
             #[allow(clippy::fn_params_excessive_bools, clippy::many_single_char_names, clippy::similar_names)]
+            #[allow(clippy::used_underscore_binding)]
             #visibility fn #name<#generics>(#params) -> ::opsmith::Result<#returned> #bounds {
-                #run
-                ::core::result::Result::Ok(#value)
+                #body
             }
         }
     }

@@ -23,10 +23,10 @@ use crate::signature::{Bound, Signature};
 use ranks::Ranks;
 pub use typed_call::{TypedCall, typed_call};
 
-/// The typed function and its module, which also gets `extra_module_items`.
+/// The op's module, which also gets `extra_module_items`.
 ///
 /// `implementation` holds the host code and the kernels, and becomes a private module.
-pub fn items(
+pub fn module(
     compiled: &Compiled,
     implementation: TokenStream,
     extra_module_items: TokenStream,
@@ -45,28 +45,26 @@ pub fn items(
     api.print(implementation, extra_module_items)
 }
 
-/// Items of the same types that do nothing. Beside a compile error, they keep callers from adding theirs.
-pub fn stub(signature: &Signature) -> TokenStream {
-    stub_with(signature, TokenStream::new())
+/// The typed function. It needs only the signature, and its body is what `wrap` makes of the usual one.
+pub fn function(
+    signature: &Signature,
+    wrap: impl FnOnce(TokenStream) -> TokenStream,
+) -> TokenStream {
+    Api::of_signature(signature).call(wrap)
 }
 
-/// A [`stub`] whose module also gets `extra_module_items`.
-pub fn stub_with(signature: &Signature, extra_module_items: TokenStream) -> TokenStream {
+/// A [`module`] of the same types that does nothing. Beside a compile error, it keeps callers from adding theirs.
+pub fn stub(signature: &Signature, extra_module_items: TokenStream) -> TokenStream {
     let inputs = signature.tensors().filter(|(_, it)| signature.may_be_float(it.ty) && !it.no_grad);
     let outputs =
         signature.outputs.iter().enumerate().filter(|(_, it)| signature.may_be_float(it.ty));
     let inputs: BTreeSet<_> = inputs.map(|(position, _)| position).collect();
     let outputs: BTreeSet<_> = outputs.map(|(position, _)| position).collect();
     let api = Api {
-        signature,
-        ranks: Ranks::new(signature),
-        faults: &[],
         differentiable_inputs: &inputs,
         differentiable_outputs: &outputs,
-        inputs_read_by_backward: &BTreeSet::new(),
         has_backward: !inputs.is_empty() && !outputs.is_empty(),
-        ir_text: "",
-        plan_text: "",
+        ..Api::of_signature(signature)
     };
     let (private, types) = (private(), api.type_names());
     let implementation = quote! {
@@ -75,7 +73,7 @@ pub fn stub_with(signature: &Signature, extra_module_items: TokenStream) -> Toke
         }
         pub use self::{sizes as bounds, sizes as forward_steps, sizes as backward_steps};
         pub struct Kernels<#(#types),*>(::core::marker::PhantomData<(#(#types,)*)>);
-        impl<#(#types),*> Kernels<#(#types),*> {
+        impl<#(#types),*> self::Kernels<#(#types),*> {
             pub const FORWARD: &'static [#private::simd::CpuKernel] = &[];
             pub const BACKWARD: &'static [#private::simd::CpuKernel] = &[];
         }
@@ -97,18 +95,31 @@ struct Api<'a> {
     plan_text: &'a str,
 }
 
-impl Api<'_> {
+impl<'a> Api<'a> {
+    /// Enough to print the typed function.
+    fn of_signature(signature: &'a Signature) -> Self {
+        static NONE: BTreeSet<usize> = BTreeSet::new();
+        Self {
+            signature,
+            ranks: Ranks::new(signature),
+            faults: &[],
+            differentiable_inputs: &NONE,
+            differentiable_outputs: &NONE,
+            inputs_read_by_backward: &NONE,
+            has_backward: false,
+            ir_text: "",
+            plan_text: "",
+        }
+    }
+
     fn print(&self, implementation: TokenStream, extra_module_items: TokenStream) -> TokenStream {
         let Signature { name, visibility, .. } = self.signature;
         let module_doc =
             format!("The op `{name}` without a tape, its shape rule and its description.");
-        let (call, forward, backward, infer) =
-            (self.call(), self.forward(), self.backward(), self.infer());
+        let (forward, backward, infer) = (self.forward(), self.backward(), self.infer());
         let (interface, entry, dynamic) = (self.interface(), self.entry(), self.dynamic());
         let description = self.description(&implementation.to_string());
         quote! {
-            #call
-
             #[doc = #module_doc]
             #[allow(dead_code, unreachable_pub, unused_imports, non_snake_case)]
             #[allow(clippy::all, clippy::pedantic, clippy::nursery)]

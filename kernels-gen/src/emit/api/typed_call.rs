@@ -5,7 +5,6 @@ use quote::quote;
 
 use super::Api;
 use super::functions::Takes;
-use super::ranks::Ranks;
 use crate::signature::Signature;
 
 pub struct TypedCall {
@@ -20,18 +19,7 @@ pub struct TypedCall {
 }
 
 pub fn typed_call(signature: &Signature) -> TypedCall {
-    let none = &Default::default();
-    let api = Api {
-        signature,
-        ranks: Ranks::new(signature),
-        faults: &[],
-        differentiable_inputs: none,
-        differentiable_outputs: none,
-        inputs_read_by_backward: none,
-        has_backward: false,
-        ir_text: "",
-        plan_text: "",
-    };
+    let api = Api::of_signature(signature);
     let stated = api.ranks.stated.iter().map(|(_, name)| name);
     let generic_names = api.type_names().into_iter().chain(stated).chain(&api.ranks.generic);
     let params = signature.params.iter();

@@ -45,6 +45,12 @@ impl Checker {
 
     pub(super) fn undefined_axis(&self, name: &Ident) -> syn::Error {
         let hint = suggestion(&name.to_string(), self.frame.axes.keys()).unwrap_or_else(|| {
+            let mut unnamed = self.sizes.unnamed.iter();
+            if unnamed.any(|axis| self.axis_kind(*axis) == AxisKind::DataDependent) {
+                return format!(
+                    "; name it where it is made: `let kept: Tensor<i64, {name}> = filter(..);`"
+                );
+            }
             format!("; give it to an input, or compute it in the body with `dim!({name} = ..);`")
         });
         syn::Error::new_spanned(name, format!("nothing defines the axis `{name}`{hint}"))

@@ -46,6 +46,16 @@ impl Checker {
             {
                 self.group_position(&self.axis_named(group)?, coordinates)
             }
+            ([owner, name], []) if self.element_type(owner).is_some() => bail!(
+                path,
+                "`{owner}` has no function `{name}` in an op; write a literal, or a constant such \
+                 as `{owner}::ZERO` or `{owner}::INFINITY`"
+            ),
+            ([owner, name], [_])
+                if self.element_type(owner).is_some() && name.to_string().starts_with("from_") =>
+            {
+                bail!(path, "convert with `as {owner}`; a literal takes the type that it meets")
+            }
             ([owner, name], [receiver, rest @ ..]) if self.element_type(owner).is_some() => {
                 let ty = self.element_type(owner).map_or(Type::I64, widened);
                 if *name == "from" && rest.is_empty() {
@@ -61,6 +71,18 @@ impl Checker {
                     bail!(
                         path,
                         "`{key}` calls itself, but calls are inlined, so there is no recursion"
+                    )
+                }
+                None if key == "Ok" => {
+                    bail!(path, "leave `Ok` out: the generated function adds it")
+                }
+                None if key == "Err" => {
+                    bail!(path, "an op refuses its call with `require!(test, \"why\")`")
+                }
+                None if key.starts_with("Tensor::") => {
+                    bail!(
+                        path,
+                        "`{key}` is host code; an op builds a tensor with `tensor(|n: N| value)`"
                     )
                 }
                 None => bail!(

@@ -181,6 +181,13 @@ impl Checker {
             None if text == "None" => return Ok(Val::Option(Optional::None)),
             None => {}
         }
+        if text.len() > 1 && self.defined_axis(name).is_none() && constant_named(&text).is_some() {
+            bail!(
+                name,
+                "an op sees nothing outside itself; declare `const {name}` in the body, or write \
+                 `T::{name}` for that of the type `T`"
+            );
+        }
         let looks_like_axis = text.starts_with(char::is_uppercase) && text.len() <= 2;
         if self.defined_axis(name).is_some() || looks_like_axis && self.element_type(name).is_none()
         {

@@ -17,6 +17,26 @@ impl Checker {
         match (self.loaded(receiver), name.as_str(), &arguments[..]) {
             (receiver, "clone", []) => Ok(receiver),
             (Val::Option(option), ..) => self.option_method(option, call, &arguments),
+            (_, "unwrap", []) | (_, "expect", [_]) => bail!(
+                call.method,
+                "remove `{name}`: inside an op, a call gives its result directly"
+            ),
+            (Val::Range(start, end), "map", _)
+                if self.known(start).and(self.known(end)).is_none() =>
+            {
+                bail!(
+                    call.method,
+                    "only a literal range has `map`; give the closure to a reduction, as in \
+                 `(low..high).sum(|i| ..)`, or to `tensor(|n: N| ..)`"
+                )
+            }
+            (Val::Tensor(tensor), "map", _) if !matches!(tensor.shape[0], Dim::Literal(_)) => {
+                bail!(
+                    call.method,
+                    "a tensor has no `map`; build the result with `tensor(|n: N| {}[n] ..)`",
+                    spell_expr(&call.receiver)
+                )
+            }
             (Val::Range(start, end), "contains", [value]) => {
                 let value = self.typed(value, Type::I64, "a value in a range")?;
                 let tests =

@@ -70,6 +70,12 @@ impl Checker {
         } else {
             (self.operand(&binary.left, &what)?, self.operand(&binary.right, &what)?)
         };
+        if prim == Prim::Xor && self.surely(self.type_of(left), Need::Float) {
+            bail!(
+                binary.op,
+                "`^` is the exclusive or; for a power, write `.powi(2)` or `.powf(y)`"
+            );
+        }
         self.same_type(self.type_of(left), self.type_of(right), binary, &what)?;
         self.need(self.type_of(left), need, &binary.left, &what)?;
         let result = self.arithmetic(prim, left, right, &binary.right)?;

@@ -114,6 +114,11 @@ fn type_name(ty: &Type) -> Option<&Ident> {
     }
 }
 
+/// Whether a name is one of those that host code gives a tensor's rank.
+fn is_rank_type(name: &Ident) -> bool {
+    name.to_string().strip_prefix("Rank").is_some_and(|it| it == "Dyn" || it.parse::<u8>().is_ok())
+}
+
 fn unknown_type(at: &dyn ToTokens) -> syn::Error {
     let message = format!(
         "`{}` is not a type of the op language, which has scalars, arrays, tuples, \
@@ -165,6 +170,9 @@ fn path_form(path: &syn::Path) -> Result<Form> {
             None => bail!(axis, "`Axis` takes the name of one axis: `Axis<D>`"),
         },
         ("Axis", _) => bail!(path, "`Axis` takes the name of one axis: `Axis<D>`"),
+        ("Vec", [GenericArgument::Type(item)]) if TypeForm::parse(item)?.tensor().is_some() => {
+            bail!(path, "a list of tensors is written `&[{}; L]`", spell_type(item))
+        }
         ("Result", _) => bail!(path, "leave `Result` out: the generated function adds it"),
         (_, []) if path.segments.len() == 1 => Form::Named(name.clone()),
         _ => return Err(unknown_type(path)),
@@ -178,6 +186,13 @@ impl TensorForm {
             bail!(element, "a tensor's element type comes first: `Tensor<T, N, 4>`");
         }
         let axes: Vec<_> = axes.iter().map(|axis| AxisForm::parse(axis)).collect::<Result<_>>()?;
+        if let Some(name) = axes.iter().filter_map(AxisForm::name).find(|it| is_rank_type(it)) {
+            bail!(
+                name,
+                "an op's tensor names its axes in place of `{name}`: `Tensor<T, N, C>` has two, and \
+                 `Tensor<T, [G]>` any number"
+            );
+        }
         let rank = axes.iter().filter(|axis| axis.group().is_none()).count();
         if rank > MAX_RANK {
             bail!(whole, "a tensor has at most {MAX_RANK} axes, but this has {rank}");

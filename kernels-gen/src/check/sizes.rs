@@ -255,6 +255,9 @@ impl Checker {
             Some((position, each.clone(), fold.monoid, fold.term))
         });
         let Some((position, mut each, monoid, term)) = found else {
+            if self.is_inlined() && self.frame.start.branches > 0 {
+                bail!(at, "it sizes an axis by a reduction, so call it before the `if`");
+            }
             bail!(
                 at,
                 "a size cannot depend on an index or on a tensor's elements, only on other sizes, \

@@ -1,7 +1,7 @@
 //! What the macros do: tokens in, tokens out, and never a panic.
 //!
 //! A macro sees one item, but a body may call others. So an expansion that has callees first asks
-//! for their definitions, by the protocol of [`exchange`], and carries on in [`resume`].
+//! for their definitions, by the protocol of `exchange`, and carries on in [`resume`].
 
 mod derive;
 mod exchange;

@@ -19,6 +19,9 @@ pub type KernelFn = unsafe fn(args: *const u64, task: &Task);
 
 /// A kernel, generic over the level.
 pub trait Kernel {
+    /// Whether its time goes to long chains of arithmetic, so that AVX2 should run two at once.
+    const HAS_LONG_CHAINS: bool = false;
+
     /// Does one piece of the work. Implementations must be `#[inline(always)]`, as must whatever
     /// they call with vectors: only the entry point has the level's instructions.
     ///
@@ -40,7 +43,13 @@ trait Entries: Kernel {
     #[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2")]
     unsafe fn on_avx2(args: *const u64, task: &Task) {
         // SAFETY: the caller's promise.
-        unsafe { Self::run::<super::avx2::Avx2>(args, task) }
+        unsafe {
+            if const { Self::HAS_LONG_CHAINS } {
+                Self::run::<super::avx2::Paired>(args, task);
+            } else {
+                Self::run::<super::avx2::Avx2>(args, task);
+            }
+        }
     }
 
     #[cfg(target_arch = "x86_64")]

@@ -1,8 +1,16 @@
 //! Loops over a range, a vector at a time.
 //!
 //! They look as if they took a closure, but expand their body in place: a closure would not have
-//! the kernel's target features. `continue` goes to the next vector; to leave early, `break` to a
-//! label outside.
+//! the kernel's target features. To leave early, `return`.
+
+/// The length of a range's head, where its whole vectors end, and the length of its tail.
+#[inline(always)]
+pub fn parts(start: i64, end: i64, head: i64, width: i64) -> (i64, i64, i64) {
+    let length = if end > start { end.wrapping_sub(start) as u64 } else { 0 };
+    let head = if (head as u64) < length { head as u64 } else { length };
+    let tail = length.wrapping_sub(head) & (width as u64).wrapping_sub(1);
+    (head as i64, start.wrapping_add(length.wrapping_sub(tail) as i64), tail as i64)
+}
 
 /// `lanes!(S, start..end, |i, active| { .. })` runs the body with `All` for each whole vector of
 /// `i64` positions from `i` on, then a second copy of it with `First` for what is left. With
@@ -10,44 +18,32 @@
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __lanes {
-    ($S:ty, $range:expr, head = $head:expr, |$position:pat_param, $active:pat_param| $body:expr $(,)?) => {{
+    ($S:ty, $range:expr, $(head = $head:expr,)? |$position:pat_param, $active:pat_param| $body:expr $(,)?) => {{
         let ::core::ops::Range::<i64> { start: mut next, end } = $range;
         let width = <$S as $crate::__private::simd::Simd>::LANES as i64;
-        let (whole_end, mut head): (i64, i64) = (end.saturating_sub(width.wrapping_sub(1)), $head);
-        while next < end {
-            if head == 0 {
+        let head = 0 $(| $head)?;
+        // These follow from the range alone, so the masks of rows of one length are made once.
+        let (mut part, whole_end, tail) = $crate::__private::simd::parts(next, end, head, width);
+        let mut is_first = true;
+        loop {
+            if !is_first || part == 0 {
                 while next < whole_end {
                     let ($position, $active) = (next, $crate::__private::simd::All);
                     next = next.wrapping_add(width);
                     $body;
                 }
+                (part, is_first) = (tail, false);
             }
-            if const { <$S as $crate::__private::simd::Simd>::LANES > 1 } && next < end {
-                let rest = end.wrapping_sub(next);
-                let count = if head > 0 && head < rest { head } else { rest };
-                let ($position, $active) = (next, $crate::__private::simd::First(count as usize));
-                (next, head) = (next.wrapping_add(count), 0);
-                $body;
+            if const { <$S as $crate::__private::simd::Simd>::LANES == 1 } || part == 0 {
+                break;
             }
-        }
-    }};
-    ($S:ty, $range:expr, |$position:pat_param, $active:pat_param| $body:expr $(,)?) => {{
-        let ::core::ops::Range::<i64> { start: mut next, end } = $range;
-        let width = <$S as $crate::__private::simd::Simd>::LANES as i64;
-        let whole_end = end.saturating_sub(width.wrapping_sub(1));
-        while next < whole_end {
-            let ($position, $active) = (next, $crate::__private::simd::All);
-            next = next.wrapping_add(width);
+            let ($position, $active) = (next, $crate::__private::simd::First((part & (width - 1)) as usize));
+            next = next.wrapping_add(part);
             $body;
-        }
-        if const { <$S as $crate::__private::simd::Simd>::LANES > 1 } {
-            // This runs at most once, and is a loop for the sake of `continue`.
-            while next < end {
-                let rest = $crate::__private::simd::First(end.wrapping_sub(next) as usize);
-                let ($position, $active) = (next, rest);
-                next = end;
-                $body;
+            if !is_first {
+                break;
             }
+            is_first = false;
         }
     }};
 }

@@ -36,6 +36,7 @@ mod register;
 mod support;
 #[cfg(test)]
 mod tests;
+mod transpose;
 mod vector;
 
 pub use accumulate::{ArgMax, ArgMin, Max, Min, Prod, Sum};
@@ -43,10 +44,12 @@ pub use active::{Active, All, First};
 pub use dispatch::{CpuKernel, Kernel, KernelFn, Task};
 pub use lane::Lane;
 pub use level::SimdLevel;
+pub use loops::parts;
 pub use memory::{prefetch, stream_fence};
 pub use one::One;
 pub use register::Simd;
 pub use support::*;
+pub use transpose::transpose;
 pub use vector::V;
 
 pub use crate::{__lanes as lanes, __lanes_once as lanes_once};

@@ -58,7 +58,7 @@ pub trait Simd: Copy + 'static {
         unsafe { Self::gather(ptr, memory::multiples(stride), V::truth(true)) }
     }
 
-    /// Splits consecutive vectors of rows, each `width` (2, 3 or 4) wide, into their columns.
+    /// Splits consecutive vectors of rows, each `width` (1 to 4) wide, into their columns.
     /// Entries from `width` on are ignored and unspecified.
     unsafe fn to_columns(rows: [V<Self, f32>; 4], width: usize) -> [V<Self, f32>; 4];
     /// The inverse of `to_columns`.

@@ -38,6 +38,8 @@ const RESERVED: &[&str] = &[
     "stream_fence",
     "prefetch",
     "lane",
+    "transpose",
+    "parts",
     "unaligned",
     "old",
 ];

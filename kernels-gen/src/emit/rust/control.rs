@@ -14,6 +14,7 @@ impl Code<'_> {
             match stmt {
                 Stmt::Let(value, expr) => self.define(*value, expr),
                 Stmt::Store(store) => self.store(store, block),
+                Stmt::For(each) if self.transpose(each).is_some() => {}
                 Stmt::For(each) => self.each(each),
                 Stmt::If(branch) if self.varies(branch.condition) => self.masked_branch(branch),
                 Stmt::If(branch) => self.branch(branch),

@@ -44,6 +44,9 @@ pub fn print(func: &Func, launch: &Launch) -> String {
         (type_name(launch), Generics::of(&func.signature));
     code.line(format!("#[doc = {:?}]", launch.describe()));
     code.line(format!("struct {name}{names}({marker});\nimpl{bounds} Kernel for {name}{names} {{"));
+    if launch.has_long_chains {
+        code.line("const HAS_LONG_CHAINS: bool = true;");
+    }
     code.line("#[inline(always)]\n#[allow(unused_variables, unused_parens, unused_braces, unused_comparisons)]");
     code.line("unsafe fn run<S: Simd>(args: *const u64, task: &Task) { unsafe {");
     code.unpack(&launch.arguments);

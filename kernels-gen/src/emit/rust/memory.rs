@@ -53,7 +53,12 @@ impl Code<'_> {
     }
 
     /// The address of the first lane, with the positions that `skip` picks taken as 0.
-    fn address(&self, buffer: BufferId, index: &[Value], skip: impl Fn(usize) -> bool) -> String {
+    pub fn address(
+        &self,
+        buffer: BufferId,
+        index: &[Value],
+        skip: impl Fn(usize) -> bool,
+    ) -> String {
         let mut start = self.argument(Argument::Buffer(buffer));
         if self.func.is_list(buffer) {
             start = format!("element({start}, {}).read()", self.plain(index[0]));

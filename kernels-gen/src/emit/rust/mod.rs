@@ -8,6 +8,7 @@ mod host;
 mod kernel;
 mod memory;
 mod scalar;
+mod transpose;
 
 use proc_macro2::TokenStream;
 use quote::quote;

@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::Kernel;
-use super::lanes::innermost;
 use crate::ir::{
-    BufferId, Builder, Expr, Func, Loop, Prim, Query, Range, Stmt, Value, Write, for_each_stmt,
-    routes,
+    BufferId, Builder, Expr, Func, Loop, Prim, Query, Range, Route, Stmt, Value, Write, routes,
 };
 use crate::plan::Nest;
 use crate::schedule::analysis::cost;
@@ -61,36 +59,39 @@ pub struct Lookahead {
 }
 
 pub fn lookahead(func: &Func, kernel: &Kernel) -> Option<Lookahead> {
-    let loops = innermost(&kernel.body);
-    let (first, later) = loops.split_first()?;
-    let is_alike =
-        |each: &&&Loop| each.range == first.range && matches!(each.range, Range::Over(_));
-    let busiest = later.iter().filter(is_alike).max_by_key(|each| cost(&each.body))?;
-    // What both loops can see: the row's own variables, and literals.
-    let mut shared: Vec<_> = kernel.grid.iter().map(|&(var, _)| var).collect();
-    for route in
-        routes(&kernel.body, |stmt| stmt.as_loop().is_some_and(|each| each.var == busiest.var))
-    {
-        shared.extend(route.loops().map(|each| each.var));
-        for (block, turn) in route.blocks.iter().zip(&route.turns) {
-            block[..turn.at].iter().for_each(|stmt| stmt.results(|value| shared.push(value)));
-        }
-    }
-    let mut literals = Vec::new();
-    for_each_stmt(&kernel.prologue, &mut |stmt| stmt.results(|value| literals.push(value)));
+    let is_pass = |stmt: &Stmt| {
+        stmt.as_loop().is_some_and(|each| {
+            matches!(each.range, Range::Over(_)) && !each.body.iter().any(Stmt::has_loop)
+        })
+    };
+    let routes = routes(&kernel.body, is_pass);
+    let mut passes = routes.iter().filter_map(|route| Some((route, route.end().as_loop()?)));
+    let (first_route, first) = passes.next()?;
+    let is_alike = |(route, each): &(&Route, &Loop)| {
+        each.range == first.range
+            && route.loops().map(|each| each.range).eq(first_route.loops().map(|each| each.range))
+    };
+    let (route, busiest) = passes.filter(is_alike).max_by_key(|(_, each)| cost(&each.body))?;
 
-    let mut rows = Vec::new();
-    for stmt in &first.body {
-        if let Stmt::Let(_, Expr::Load(buffer, index)) = stmt
-            && let Some((&last, row)) = index.split_last()
-            && last == first.var
-            && func[*buffer].role.is_external()
+    // Each position of the first pass that the later one has too, by its name there.
+    let mut rows: BTreeMap<_, _> =
+        first_route.loops().zip(route.loops()).map(|(own, later)| (own.var, later.var)).collect();
+    rows.extend(kernel.grid.iter().map(|&(var, _)| (var, var)));
+    let mut positions = rows.clone();
+    kernel
+        .prologue
+        .iter()
+        .for_each(|stmt| stmt.results(|value| _ = positions.insert(value, value)));
+    let ahead = first.body.iter().filter_map(|stmt| {
+        let Stmt::Let(_, Expr::Load(buffer, index)) = stmt else { return None };
+        let (_, row) = index.split_last().filter(|(last, _)| **last == first.var)?;
+        let is_input_row = func[*buffer].role.is_external()
             && !func.is_list(*buffer)
-            && row.iter().all(|position| shared.contains(position) || literals.contains(position))
-            && row.iter().any(|position| shared.contains(position))
-        {
-            rows.push((*buffer, row.iter().copied().chain([busiest.var]).collect()));
-        }
-    }
+            && row.iter().any(|position| rows.contains_key(position));
+        let later =
+            row.iter().map(|position| positions.get(position).copied()).chain([Some(busiest.var)]);
+        Some((*buffer, later.collect::<Option<_>>().filter(|_| is_input_row)?))
+    });
+    let rows: Vec<_> = ahead.collect();
     (!rows.is_empty()).then_some(Lookahead { during: busiest.var, rows })
 }

@@ -1,19 +1,18 @@
 //! Gives the lanes to the last loop of the grid when the inner loops run across the memory.
 //!
-//! A task takes a tile of neighbouring positions. Each stretch of scalar code becomes a loop over
-//! the tile, inside the inner loops, and what passes between stretches is kept in small buffers.
+//! The loops over a [tile](super::tiles) go inside the inner loops, and a fold keeps a column of states.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use super::lanes::{innermost, scattered};
-use super::{Kernel, block_of, estimate};
+use super::tiles::{self, Tiler};
+use super::{Kernel, estimate};
 use crate::ir::{
-    Block, Branch, BufferId, Builder, Expr, Extent, Fold, Func, Limit, Literal, Loop, Monoid,
-    Needs, Prim, Query, Range, Renaming, Stmt, Store, Ty, Value, Write, any_stmt, for_each_stmt,
-    for_each_stmt_mut, free_values,
+    Block, Branch, BufferId, Builder, Expr, Fold, Func, Limit, Literal, Loop, Monoid, Prim, Query,
+    Range, Stmt, Value, Write, any_stmt,
 };
 use crate::plan::{Nest, Step};
-use crate::schedule::analysis::{Variation, access};
+use crate::schedule::analysis::Variation;
 use crate::schedule::on_host;
 
 const WIDEST_TILE: i64 = 2048;
@@ -31,7 +30,13 @@ pub fn suit(func: &Func, nest: &Nest) -> bool {
         along_cost += scattered(func, &Variation::new(&nest.body, each.var), &each.body);
         across_cost += scattered(func, &across, &each.body);
     }
-    // All lanes must go the same way round the inner loops.
+    across_cost < along_cost && go_alike(nest)
+}
+
+/// Whether all positions of the last grid loop go the same way round the inner loops.
+pub fn go_alike(nest: &Nest) -> bool {
+    let Some(&(var, _)) = nest.grid.last() else { return false };
+    let across = Variation::new(&nest.body, var);
     let mut tainted = HashSet::new();
     let mut private = HashSet::new();
     let is_divergent = any_stmt(&nest.body, &mut |stmt| {
@@ -46,14 +51,14 @@ pub fn suit(func: &Func, nest: &Nest) -> bool {
         stmt.has_loop()
             && (diverges || matches!(stmt, Stmt::If(branch) if !branch.merges.is_empty()))
     });
-    across_cost < along_cost && !is_divergent
+    !is_divergent
 }
 
 pub fn tile(func: &mut Func, mut kernel: Kernel, steps: &mut Vec<Step>) -> Kernel {
-    let Some((var, extent)) = kernel.grid.pop() else { return kernel };
-    let (size, width, tiles) = on_host(func, steps, |host| {
+    let Some((&(_, extent), outer)) = kernel.grid.split_last() else { return kernel };
+    let width = on_host(func, steps, |host| {
         let (size, threads) = (host.size(extent), host.query(Query::Processors));
-        let rows = host.product(kernel.grid.iter().map(|&(_, extent)| extent));
+        let rows = host.product(outer.iter().map(|&(_, extent)| extent));
         let spare = host.div_ceil(threads, rows);
         let mut width = host.div_ceil(size, spare);
         if kernel.body.iter().filter(|stmt| stmt.has_loop()).count() > 1 {
@@ -64,51 +69,15 @@ pub fn tile(func: &mut Func, mut kernel: Kernel, steps: &mut Vec<Step>) -> Kerne
         let width = host.with(Prim::Min, width, WIDEST_TILE);
         let width = host.with(Prim::Add, width, 15);
         let width = host.with(Prim::And, width, !15);
-        let width = host.with(Prim::Max, width, 16);
-        (size, width, host.div_ceil(size, width))
+        host.with(Prim::Max, width, 16)
     });
-    let mut builder = Builder::new(func);
-    let tile = builder.func.new_value(Ty::I64, Some("tile"));
-    let range = block_of(&mut builder, tile, width, size);
-    let slot = builder.func.new_value(Ty::I64, Some("slot"));
-    let mut tiler = Tiler {
-        var,
-        range,
-        slot,
-        width,
-        varying: HashSet::from([var]),
-        kept: BTreeMap::new(),
-        widened: HashSet::new(),
-    };
-    let mut needs = Needs::default().with_checks();
-    for_each_stmt(&kernel.body, &mut |stmt| needs.buffers.extend(stmt.written()));
-    // The kernel's own buffers will grow, and other variants of the nest share them.
-    let body = Renaming::default().block(builder.func, &kernel.body);
-    tiler.block(&mut builder, body);
-    kernel.body = builder.take();
-    // A fold's buffer is read before it is written, so only the buffers of values can be dropped.
-    for_each_stmt(&kernel.body, &mut |stmt| needs.buffers.extend(stmt.read()));
-    kernel.body = needs.slice(&kernel.body);
-    kernel.grid.push((tile, Extent::Value(tiles)));
+    tiles::split(func, &mut kernel, width, steps);
     kernel.notes.push("lanes across a tile of columns");
     kernel
 }
 
-struct Tiler {
-    var: Value,
-    range: Range,
-    /// The position within the tile. Each stretch defines it.
-    slot: Value,
-    width: Value,
-    varying: HashSet<Value>,
-    /// The buffer that holds each varying value of an earlier stretch.
-    kept: BTreeMap<Value, BufferId>,
-    /// The kernel's own buffers, which have gained an axis for the tile.
-    widened: HashSet<BufferId>,
-}
-
 impl Tiler {
-    fn block(&mut self, builder: &mut Builder, block: Block) {
+    pub(super) fn block(&mut self, builder: &mut Builder, block: Block) {
         let mut stretch = Vec::new();
         for mut stmt in block {
             if stmt.has_loop() {
@@ -125,68 +94,10 @@ impl Tiler {
                         merges: Vec::new(),
                     }));
                 }
-                Stmt::Alloc { buffer, .. } => {
-                    builder.func[buffer].shape.push(Extent::Value(self.width));
-                    self.widened.insert(buffer);
-                    builder.push(stmt);
-                }
-                _ if !self.varies(&stmt) => builder.push(stmt),
-                _ => {
-                    stmt.results(|value| _ = self.varying.insert(value));
-                    stretch.push(stmt);
-                }
+                _ => self.sort(builder, stmt, &mut stretch),
             }
         }
         self.stretch(builder, stretch);
-    }
-
-    fn varies(&self, stmt: &Stmt) -> bool {
-        stmt.has_write()
-            || stmt
-                .any(|stmt| access(stmt).is_some_and(|(buffer, _)| self.widened.contains(&buffer)))
-            || free_values(std::slice::from_ref(stmt))
-                .iter()
-                .any(|value| self.varying.contains(value))
-    }
-
-    fn column(&mut self, builder: &mut Builder, model: Value) -> BufferId {
-        let name = builder.func[model].name.clone().unwrap_or_else(|| "column".to_owned());
-        let buffer = builder.local(&name, builder.func[model].ty, vec![Extent::Value(self.width)]);
-        builder.alloc(buffer, false);
-        self.widened.insert(buffer);
-        buffer
-    }
-
-    /// Runs scalar statements for each position of the tile.
-    fn stretch(&mut self, builder: &mut Builder, mut stretch: Block) {
-        if stretch.is_empty() {
-            return;
-        }
-        let loads = free_values(&stretch).into_iter().filter_map(|value| {
-            Some(Stmt::Let(value, Expr::Load(*self.kept.get(&value)?, Vec::new())))
-        });
-        let mut body: Block = loads.collect();
-        let mut results = Vec::new();
-        stretch.iter().for_each(|stmt| stmt.results(|value| results.push(value)));
-        body.append(&mut stretch);
-        for value in results {
-            let buffer = self.column(builder, value);
-            self.kept.insert(value, buffer);
-            body.push(Stmt::Store(Store { buffer, index: Vec::new(), value, write: Write::Once }));
-        }
-        for_each_stmt_mut(&mut body, &mut |stmt| match stmt {
-            Stmt::Let(_, Expr::Load(buffer, index)) | Stmt::Store(Store { buffer, index, .. })
-                if self.widened.contains(buffer) =>
-            {
-                index.push(self.slot)
-            }
-            _ => {}
-        });
-        let (start, _) = builder.ends(self.range);
-        body.insert(0, Stmt::Let(self.slot, Expr::Prim(Prim::Sub, vec![self.var, start])));
-        let each = Stmt::For(Loop { var: self.var, range: self.range, body, folds: Vec::new() });
-        let each = Renaming::default().stmt(builder.func, &each);
-        builder.push(each);
     }
 
     /// Runs what `fill` builds for each position of the tile. Its indices leave the slot out.
@@ -242,8 +153,7 @@ impl Tiler {
             });
         }
         for (fold, result, _) in states {
-            self.varying.insert(fold.result);
-            self.kept.insert(fold.result, result);
+            self.keep(fold.result, result);
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::ir::{Expr, Extent, Func, Loop, Range, Stmt, Ty, Value, Write, for_each_stmt};
+use crate::ir::{Expr, Extent, Func, Loop, Prim, Range, Stmt, Ty, Value, Write, for_each_stmt};
+use crate::plan::Nest;
 use crate::schedule::analysis::{Stride, Variation, access};
 use crate::signature::AxisKind;
 
@@ -18,6 +19,13 @@ pub fn choose(func: &Func, block: &[Stmt], grid: &[(Value, Extent)]) -> BTreeSet
         lanes.extend((!is_grid && pays(func, block, each)).then_some(each.var));
     }
     lanes
+}
+
+/// Whether a pointwise nest calls a math function, whose polynomial is one long chain. Loops with
+/// folds and short rows would lose more from twice the lanes than they gain.
+pub fn has_long_chains(nest: &Nest) -> bool {
+    let is_function = |stmt: &Stmt| matches!(stmt, Stmt::Let(_, Expr::Prim(prim, _)) if prim.cost() >= Prim::Exp.cost());
+    !nest.body.iter().any(Stmt::has_loop) && nest.body.iter().any(|stmt| stmt.any(is_function))
 }
 
 pub fn innermost(block: &[Stmt]) -> Vec<&Loop> {

@@ -7,6 +7,8 @@ mod cache;
 mod columns;
 mod estimate;
 mod lanes;
+mod short_rows;
+mod tiles;
 
 use std::collections::BTreeSet;
 
@@ -34,6 +36,7 @@ pub struct Launch {
     pub kernel: Kernel,
     /// The variables of the loops that run a vector at a time.
     pub lanes: BTreeSet<Value>,
+    pub has_long_chains: bool,
     /// The host's values for the positions of the grid, the instructions that they take in all,
     /// and the bytes that each thread needs for the kernel's own buffers.
     pub rows: Value,
@@ -157,7 +160,15 @@ fn independent(func: &mut Func, nest: &Nest) -> Vec<Step> {
             let kernel = hoist(func, nest);
             columns::tile(func, kernel, &mut steps)
         }
-        _ => hoist(func, nest),
+        _ => {
+            let kernel = hoist(func, nest);
+            if let Some((condition, short)) = short_rows::variant(func, nest, &mut steps) {
+                let arms = [short, kernel].map(|kernel| launch(func, kernel, nest, true));
+                steps.push(Step::If { condition, arms });
+                return steps;
+            }
+            kernel
+        }
     };
     steps.extend(launch(func, kernel, nest, true));
     steps
@@ -212,6 +223,7 @@ fn launch(func: &mut Func, kernel: Kernel, source: &Nest, vectorise: bool) -> Ve
             scratch: estimate::scratch(host, &block),
             lookahead: cache::lookahead(host.func, &kernel)
                 .filter(|ahead| lanes.contains(&ahead.during)),
+            has_long_chains: lanes::has_long_chains(source),
             kernel,
             lanes,
             rows,

@@ -16,10 +16,13 @@ macro_rules! avx2 {
 
 mod access;
 mod narrow;
+mod paired;
 mod shuffle;
 mod wide;
 
 use std::arch::x86_64::*;
+
+pub use paired::Paired;
 
 use super::memory::unaligned;
 use super::{Simd, V};

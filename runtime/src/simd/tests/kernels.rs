@@ -84,15 +84,32 @@ at_every_level! {
         for (start, end) in [(0, 0), (5, 2), (0, i64::MIN), (-3, 1), (0, 32), (7, 60)] {
             let (mut split, mut once) = (Vec::new(), Vec::new());
             let positions = |i, mask: V<S, bool>| i..i + mask.bits().count_ones() as i64;
-            lanes!(S, start..end, |i, active| {
-                split.extend(positions(i, active.mask()));
-                if i % 2 == 0 {
-                    continue;
-                }
-            });
+            lanes!(S, start..end, |i, active| split.extend(positions(i, active.mask())));
             lanes_once!(S, start..end, |i, active| once.extend(positions(i, active.mask())));
             let expected: Vec<i64> = (start..end).collect();
             assert_eq!((&split, &once), (&expected, &expected));
+            for head in 0..S::LANES as i64 {
+                let (mut split, mut once) = (Vec::new(), Vec::new());
+                lanes!(S, start..end, head = head, |i, active| split.extend(positions(i, active.mask())));
+                lanes_once!(S, start..end, head = head, |i, active| once.extend(positions(i, active.mask())));
+                assert_eq!((&split, &once), (&expected, &expected));
+            }
+        }
+    }
+
+    fn a_transpose_moves_each_element_and_no_other<S>() {
+        for (rows, columns) in [(0, 3), (1, 1), (8, 8), (7, 21), (64, 21), (21, 13), (9, 48)] {
+            let (from_pitch, to_pitch) = (columns + 2, rows + 3);
+            let mut from: Vec<f32> = (0..rows * from_pitch).map(|at| at as f32).collect();
+            let mut to = vec![-1.0_f32; columns * to_pitch];
+            let rows_of = |data: &mut [f32], pitch| [data.as_mut_ptr(), data.as_mut_ptr().wrapping_add(pitch)];
+            let sides = (rows_of(&mut from, from_pitch), rows_of(&mut to, to_pitch));
+            // SAFETY: both vectors have that many rows of that pitch.
+            unsafe { crate::simd::transpose::<S, _, _>(sides.0, sides.1, rows as i64, columns as i64) };
+            for (at, &value) in to.iter().enumerate() {
+                let (column, row) = (at / to_pitch, at % to_pitch);
+                assert_eq!(value, if row < rows { from[row * from_pitch + column] } else { -1.0 });
+            }
         }
     }
 }

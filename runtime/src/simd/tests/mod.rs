@@ -10,7 +10,10 @@ macro_rules! at_every_level {
                 println!("at {level}");
                 match level {
                     #[cfg(target_arch = "x86_64")]
-                    $crate::SimdLevel::Avx2 => body::<$crate::simd::avx2::Avx2>(),
+                    $crate::SimdLevel::Avx2 => {
+                        body::<$crate::simd::avx2::Avx2>();
+                        body::<$crate::simd::avx2::Paired>();
+                    }
                     #[cfg(target_arch = "x86_64")]
                     $crate::SimdLevel::Avx512 => body::<$crate::simd::avx512::Avx512>(),
                     _ => body::<$crate::simd::One>(),

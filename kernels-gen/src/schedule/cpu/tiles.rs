@@ -1,0 +1,131 @@
+//! Cuts the last loop of a grid into tiles, and a body into stretches that each loop over a tile.
+//!
+//! What passes from one stretch to another is kept in small buffers, with a slot for each position.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::{Kernel, block_of};
+use crate::ir::{
+    Block, BufferId, Builder, Expr, Extent, Func, Loop, Needs, Prim, Range, Renaming, Stmt, Store,
+    Ty, Value, Write, for_each_stmt, for_each_stmt_mut, free_values,
+};
+use crate::plan::Step;
+use crate::schedule::analysis::access;
+use crate::schedule::on_host;
+
+/// `width` is the host's.
+pub fn split(func: &mut Func, kernel: &mut Kernel, width: Value, steps: &mut Vec<Step>) {
+    let Some((var, extent)) = kernel.grid.pop() else { return };
+    let (size, tiles) = on_host(func, steps, |host| {
+        let size = host.size(extent);
+        (size, host.div_ceil(size, width))
+    });
+    let mut builder = Builder::new(func);
+    let tile = builder.func.new_value(Ty::I64, Some("tile"));
+    let range = block_of(&mut builder, tile, width, size);
+    let slot = builder.func.new_value(Ty::I64, Some("slot"));
+    let mut tiler = Tiler {
+        var,
+        range,
+        slot,
+        width,
+        varying: HashSet::from([var]),
+        kept: BTreeMap::new(),
+        widened: HashSet::new(),
+    };
+    let mut needs = Needs::default().with_checks();
+    for_each_stmt(&kernel.body, &mut |stmt| needs.buffers.extend(stmt.written()));
+    // The kernel's own buffers will grow, and other variants of the nest share them.
+    let body = Renaming::default().block(builder.func, &kernel.body);
+    tiler.block(&mut builder, body);
+    let body = builder.take();
+    // A fold's buffer is read before it is written, so only the buffers of values can be dropped.
+    for_each_stmt(&body, &mut |stmt| needs.buffers.extend(stmt.read()));
+    kernel.body = needs.slice(&body);
+    kernel.grid.push((tile, Extent::Value(tiles)));
+}
+
+pub struct Tiler {
+    var: Value,
+    range: Range,
+    /// The position within the tile. Each stretch defines it.
+    slot: Value,
+    width: Value,
+    varying: HashSet<Value>,
+    /// The buffer that holds each varying value of an earlier stretch.
+    kept: BTreeMap<Value, BufferId>,
+    /// The kernel's own buffers, which have gained an axis for the tile.
+    widened: HashSet<BufferId>,
+}
+
+impl Tiler {
+    /// Adds a statement to the open stretch, or runs it once if the whole tile shares it.
+    pub fn sort(&mut self, builder: &mut Builder, stmt: Stmt, stretch: &mut Block) {
+        if let Stmt::Alloc { buffer, .. } = stmt {
+            builder.func[buffer].shape.push(Extent::Value(self.width));
+            self.widened.insert(buffer);
+            builder.push(stmt);
+        } else if self.varies(&stmt) {
+            stmt.results(|value| _ = self.varying.insert(value));
+            stretch.push(stmt);
+        } else {
+            builder.push(stmt);
+        }
+    }
+
+    /// Notes that later stretches find `value` in `buffer`.
+    pub fn keep(&mut self, value: Value, buffer: BufferId) {
+        self.varying.insert(value);
+        self.kept.insert(value, buffer);
+    }
+
+    fn varies(&self, stmt: &Stmt) -> bool {
+        stmt.has_write()
+            || stmt
+                .any(|stmt| access(stmt).is_some_and(|(buffer, _)| self.widened.contains(&buffer)))
+            || free_values(std::slice::from_ref(stmt))
+                .iter()
+                .any(|value| self.varying.contains(value))
+    }
+
+    /// A new buffer with an element like `model` for each position of the tile.
+    pub fn column(&mut self, builder: &mut Builder, model: Value) -> BufferId {
+        let name = builder.func[model].name.clone().unwrap_or_else(|| "column".to_owned());
+        let buffer = builder.local(&name, builder.func[model].ty, vec![Extent::Value(self.width)]);
+        builder.alloc(buffer, false);
+        self.widened.insert(buffer);
+        buffer
+    }
+
+    /// Runs statements for each position of the tile.
+    pub fn stretch(&mut self, builder: &mut Builder, mut stretch: Block) {
+        if stretch.is_empty() {
+            return;
+        }
+        let loads = free_values(&stretch).into_iter().filter_map(|value| {
+            Some(Stmt::Let(value, Expr::Load(*self.kept.get(&value)?, Vec::new())))
+        });
+        let mut body: Block = loads.collect();
+        let mut results = Vec::new();
+        stretch.iter().for_each(|stmt| stmt.results(|value| results.push(value)));
+        body.append(&mut stretch);
+        for value in results {
+            let buffer = self.column(builder, value);
+            self.keep(value, buffer);
+            body.push(Stmt::Store(Store { buffer, index: Vec::new(), value, write: Write::Once }));
+        }
+        for_each_stmt_mut(&mut body, &mut |stmt| match stmt {
+            Stmt::Let(_, Expr::Load(buffer, index)) | Stmt::Store(Store { buffer, index, .. })
+                if self.widened.contains(buffer) =>
+            {
+                index.push(self.slot);
+            }
+            _ => {}
+        });
+        let (start, _) = builder.ends(self.range);
+        body.insert(0, Stmt::Let(self.slot, Expr::Prim(Prim::Sub, vec![self.var, start])));
+        let each = Stmt::For(Loop { var: self.var, range: self.range, body, folds: Vec::new() });
+        let each = Renaming::default().stmt(builder.func, &each);
+        builder.push(each);
+    }
+}

@@ -4,8 +4,8 @@
 //! That gives the same result in any order of execution, and the gradient to the winner alone.
 
 use crate::ir::{
-    Block, BufferId, Builder, Expr, Func, Needs, Prim, Renaming, Route, Stmt, Store, Ty, Value,
-    Write, block_at, retain_stmts, rewrite_stmts, routes,
+    Block, BufferId, Builder, Expr, Func, Loop, Needs, Prim, Range, Renaming, Route, Stmt, Store,
+    Ty, Value, Write, any_stmt, block_at, retain_stmts, rewrite_stmts, routes,
 };
 
 pub fn winners(func: &mut Func, has_backward: bool) {
@@ -41,6 +41,9 @@ struct Election {
     axes: Vec<usize>,
     /// For a greatest or least scatter, its result.
     best: Option<BufferId>,
+    /// For each store of such a scatter whose value is computed, where the first pass leaves that.
+    /// A second kernel may round it differently, and would find no update equal to the result.
+    offers: Vec<Option<BufferId>>,
 }
 
 fn elect(builder: &mut Builder, buffer: BufferId, mut writers: Block, has_backward: bool) -> Block {
@@ -69,9 +72,7 @@ fn elect(builder: &mut Builder, buffer: BufferId, mut writers: Block, has_backwa
             && found.len() == 1
             && update.loops().any(|each| each.var == var)
             && !needs.values.contains(&var)
-            && update
-                .loops()
-                .all(|each| each.var != var || each.range == crate::ir::Range::Over(shape[axis]))
+            && update.loops().all(|each| each.var != var || each.range == Range::Over(shape[axis]))
     };
     let axes: Vec<_> = (0..shape.len()).filter(|&axis| !is_free(axis)).collect();
     let free_vars: Vec<_> = (0..shape.len())
@@ -85,24 +86,30 @@ fn elect(builder: &mut Builder, buffer: BufferId, mut writers: Block, has_backwa
     );
     let best = (!overwrites)
         .then(|| builder.local(&format!("{name}_best"), builder.func[buffer].ty, shape.clone()));
-    let election = Election { buffer, winners, axes, best };
-    let ranked: Vec<_> = routes(&writers, |stmt| stmt.written() == Some(buffer))
-        .iter()
-        .map(|site| ranked_loops(site, &free_vars))
-        .collect();
+    let sites = routes(&writers, |stmt| stmt.written() == Some(buffer));
+    let offers = sites.iter().map(|site| best.and_then(|_| offer(builder, site))).collect();
+    let election = Election { buffer, winners, axes, best, offers };
+    let ranked: Vec<_> = sites.iter().map(|site| ranked_loops(site, &free_vars)).collect();
+    let position = |site: usize| ranked[site].iter().map(|&(var, _)| var).collect();
 
     if let Some(best) = best {
         builder.alloc(best, false);
-        election.pass(builder, &writers, &[], &mut |builder, _, store| {
+        election.pass(builder, &writers, &[], &mut |builder, site, store| {
             let value = builder.define(
                 builder.func[store.value].ty,
                 Expr::Derivative { value: store.value, slopes: Vec::new() },
             );
+            if let Some(offer) = election.offers[site] {
+                builder.store(offer, position(site), value, Write::Once);
+            }
             builder.store(best, store.index, value, store.write);
         });
     }
     builder.alloc(winners, true);
-    election.pass(builder, &writers, &free_vars, &mut |builder, site, store| {
+    election.pass(builder, &writers, &free_vars, &mut |builder, site, mut store| {
+        if let Some(offer) = election.offers[site] {
+            store.value = builder.load(offer, position(site));
+        }
         election.stand(builder, &ranked[site], &store)
     });
     election.each_store(builder, &mut writers, &mut |builder, site, store| {
@@ -119,7 +126,25 @@ fn elect(builder: &mut Builder, buffer: BufferId, mut writers: Block, has_backwa
     builder.take()
 }
 
-type Loops = Vec<(Value, crate::ir::Range)>;
+/// Allocates a buffer for what a store gives at each position of its loops, unless that is a plain
+/// element of an earlier tensor. It starts zeroed, so that fusion leaves it alone.
+fn offer(builder: &mut Builder, site: &Route) -> Option<BufferId> {
+    let value = site.store()?.value;
+    let is_own = |buffer| any_stmt(site.blocks[0], &mut |stmt| stmt.allocated() == Some(buffer));
+    let is_computed = any_stmt(site.blocks[0], &mut |stmt| {
+        let mut defines = false;
+        stmt.results(|result| defines |= result == value);
+        defines && stmt.read().is_none_or(is_own)
+    });
+    let extent =
+        |each: &Loop| if let Range::Over(extent) = each.range { Some(extent) } else { None };
+    let shape = site.loops().map(extent).collect::<Option<_>>().filter(|_| is_computed)?;
+    let offer = builder.local("offers", builder.func[value].ty, shape);
+    builder.alloc(offer, true);
+    Some(offer)
+}
+
+type Loops = Vec<(Value, Range)>;
 
 fn ranked_loops(site: &Route, free_vars: &[Value]) -> Loops {
     site.loops()
@@ -156,7 +181,7 @@ impl Election {
         let mut copy = writers.clone();
         self.each_store(builder, &mut copy, replace);
         let mut needs = Needs::default();
-        needs.buffers.extend(self.best.into_iter().chain([self.winners]));
+        needs.buffers.extend(self.offers.iter().flatten().chain(&self.best).chain([&self.winners]));
         // The checks of the values alone stay with the real stores.
         retain_stmts(&mut copy, &mut |stmt| {
             let Stmt::Check(check) = stmt else { return true };

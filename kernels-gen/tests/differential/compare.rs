@@ -88,9 +88,10 @@ pub fn check(source: &str, seeds: std::ops::Range<u64>, tally: &mut Tally) -> Re
             };
             trial.run().map_err(|failure| Failure {
                 detail: format!(
-                    "{}\ncase {seed}: {}",
+                    "{}\ncase {seed}: {}\n{}",
                     failure.detail,
-                    oracle.case.describe(&func.signature)
+                    oracle.case.describe(&func.signature),
+                    compiled.ir_text
                 ),
                 ..failure
             })?;

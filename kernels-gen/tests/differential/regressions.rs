@@ -93,3 +93,20 @@ fn unused_constant(x: Tensor<f32, N>, #[no_grad] target: Tensor<f32, N>) -> Tens
         if target[n] > 0.0 { term } else { 0.0 }
     })
 }
+
+/// The products come out the same in the pass that finds the greatest and the one that finds who.
+#[op]
+fn greatest_of_products(x: Tensor<f32, N, D>, index: Tensor<i64, M>) -> Tensor<f32, N> {
+    let base = tensor(|n: N| prod(|d: D| x[[n, d]].cos()));
+    scatter_max(base, |m: M| (index[m], sum(|d: D| x[[index[m], d]].sin()) * 0.3))
+}
+
+#[op]
+fn scatter_in_a_data_branch(x: Tensor<f32, N>, flag: Tensor<bool>) -> Tensor<f32, K> {
+    let kept: Tensor<i64, K> = filter(|n: N| x[n] > -1.0);
+    if flag {
+        scatter_add(cumsum(|k: K| x[kept[k]]), |_: N| (0, 0.5))
+    } else {
+        tensor(|_: K| 0.5)
+    }
+}

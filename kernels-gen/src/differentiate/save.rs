@@ -89,11 +89,12 @@ impl Saves {
         // Each is allocated just before its first store, when its axes are known.
         let mut unallocated: HashSet<_> = self.0.values().map(|(buffer, _)| *buffer).collect();
         for stmt in std::mem::take(&mut forward.body) {
-            stmt.walk(|inner| {
-                if let Some(buffer) = inner.written().filter(|buffer| unallocated.remove(buffer)) {
-                    forward.body.push(Stmt::Alloc { buffer, zeroed: false });
+            for route in routes(std::slice::from_ref(&stmt), |inner| inner.written().is_some()) {
+                if let Some(buffer) = route.end().written().filter(|it| unallocated.remove(it)) {
+                    // Neighbours are loaded together, also those that a branch left out.
+                    forward.body.push(Stmt::Alloc { buffer, zeroed: route.is_conditional() });
                 }
-            });
+            }
             forward.body.push(stmt);
         }
     }

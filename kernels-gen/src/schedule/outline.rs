@@ -74,7 +74,10 @@ impl Outliner<'_> {
             return steps.push(Step::Host(stmt.clone()));
         }
         match stmt {
-            Stmt::Alloc { .. } => self.unallocated.push(stmt.clone()),
+            // Kernels that add up partial sums, or load ahead, do not ask whether the arm ran.
+            &Stmt::Alloc { buffer, zeroed } => {
+                self.unallocated.push(Stmt::Alloc { buffer, zeroed: zeroed || is_guarded })
+            }
             Stmt::Intrinsic(_) => {
                 self.allocate(steps, |buffer| mentions(stmt, buffer));
                 steps.push(Step::Host(stmt.clone()));

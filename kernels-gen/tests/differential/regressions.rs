@@ -101,12 +101,17 @@ fn greatest_of_products(x: Tensor<f32, N, D>, index: Tensor<i64, M>) -> Tensor<f
     scatter_max(base, |m: M| (index[m], sum(|d: D| x[[index[m], d]].sin()) * 0.3))
 }
 
+/// The sum of the partial sums is added whichever arm ran.
 #[op]
-fn scatter_in_a_data_branch(x: Tensor<f32, N>, flag: Tensor<bool>) -> Tensor<f32, K> {
-    let kept: Tensor<i64, K> = filter(|n: N| x[n] > -1.0);
-    if flag {
-        scatter_add(cumsum(|k: K| x[kept[k]]), |_: N| (0, 0.5))
-    } else {
-        tensor(|_: K| 0.5)
-    }
+fn scatter_in_a_data_branch(x: Tensor<f32, N>, flag: Tensor<bool>, on: bool) -> Tensor<f32, N> {
+    if flag { scatter_add(cumsum(|n: N| x[n]), |_: N| (on && N > 1).then(|| (0, 0.5))) } else { x }
+}
+
+/// What is saved in one arm only is loaded a pack at a time.
+#[op]
+fn saved_in_one_arm(x: Tensor<f32, N, C>, w: Tensor<f32, M>) -> Tensor<f32, N, C> {
+    tensor(|n: N, c: C| {
+        let own = x[[n, c]];
+        if own > 0.0 { op::save(own.sin()) * own } else { own * w[0] }
+    })
 }

@@ -1,0 +1,50 @@
+//! Compiled ops against the compiler's plain evaluator, at each SIMD level and on the simulator.
+
+// The evaluator and the ops are the compiler's own tests', which use more of them than this does.
+#![allow(dead_code, unused_imports)]
+
+#[path = "../../kernels-gen/tests/differential/case.rs"]
+mod case;
+#[path = "../../kernels-gen/tests/differential/evaluator/mod.rs"]
+mod evaluator;
+#[path = "../../kernels-gen/tests/differential/oracle.rs"]
+mod oracle;
+#[path = "../../kernels-gen/tests/differential/random.rs"]
+mod random;
+mod runner;
+#[path = "../../kernels-gen/tests/differential/sources.rs"]
+mod sources;
+
+/// A module with the ops of a file, and a test of them all.
+macro_rules! ops {
+    ($module:ident, $file:literal: $($name:ident),* $(,)?) => {
+        mod $module {
+            use opsmith::prelude::*;
+
+            include!($file);
+
+            #[test]
+            fn every_device_agrees_with_the_evaluator() {
+                let ops = [$($name::dynamic()),*];
+                let (cases, failures) = crate::runner::check(include_str!($file), &ops, 0..12);
+                assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+                assert!(cases > 6 * ops.len(), "only {cases} cases were fit to compare");
+            }
+        }
+    };
+}
+
+ops! {
+    everyday, "../../kernels-gen/tests/differential/corpus.rs":
+    attention, group_norm, batch_norm, max_pool, adaptive_average, convolve, bilinear, distances,
+    chamfer, focal_loss, divergence, distribution_loss, embedding_bag, residual_rms_norm,
+    clipped_adam, update_cache, route_to_experts, edge_softmax, composite,
+}
+
+ops! {
+    once_failed, "../../kernels-gen/tests/differential/regressions.rs":
+    sum_in_a_data_branch, copy_into_rows, halve_backward, halve, custom_backward_between_sums,
+    custom_backward_in_a_fused_row, guarded_top_k, optional_beside_a_list, unused_logarithm,
+    unselected_root, first_of_a_broadcast, unused_constant, greatest_of_products,
+    scatter_in_a_data_branch, saved_in_one_arm,
+}

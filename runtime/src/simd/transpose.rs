@@ -64,7 +64,8 @@ unsafe fn by_squares(from: (*mut f32, i64), to: (*mut f32, i64), rows: i64, colu
     let starts =
         |size: i64| (0..size).step_by(SQUARE as usize).map(move |start| start.min(size - SQUARE));
     // Squares jump about, so the hardware would not fetch the next tile, which follows on each side.
-    let mut ahead = [element(from.0, rows.wrapping_mul(from.1)), element(to.0, columns.wrapping_mul(to.1))];
+    let mut ahead =
+        [element(from.0, rows.wrapping_mul(from.1)), element(to.0, columns.wrapping_mul(to.1))];
     for row in starts(rows) {
         for column in starts(columns) {
             for next in &mut ahead {

@@ -95,9 +95,8 @@ fn stage(
             .split_last()
             .filter(|(last, _)| **last == pass.var && !builder.func.is_list(buffer))?;
         for &position in fixed.iter().filter(|position| !outside.contains(position)) {
-            if !literals.values.contains_key(&position) {
-                literals.values.insert(position, builder.int(variation.literal(position)?));
-            }
+            let literal = variation.literal(position)?;
+            literals.values.entry(position).or_insert_with(|| builder.int(literal));
         }
         let index: Vec<_> = fixed.iter().map(|&position| literals.get(position)).collect();
         let result = match (route.end(), route.depth()) {

@@ -3,6 +3,7 @@
 mod batch;
 mod elect;
 mod empty;
+mod record;
 
 use crate::ir::Func;
 
@@ -12,6 +13,7 @@ pub use empty::skips_empty_outputs;
 /// After this, only the host's branches enclose an intrinsic, and only additions meet in one element.
 pub fn lower(func: &mut Func, has_backward: bool) -> syn::Result<()> {
     batch::intrinsics(func)?;
+    record::inexact_updates(func);
     elect::winners(func, has_backward);
     Ok(())
 }

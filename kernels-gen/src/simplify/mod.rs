@@ -23,39 +23,56 @@ use crate::ir::{
     BufferId, Expr, Extent, Func, Literal, Loop, Range, Role, Stmt, Table, Value, for_each_stmt,
 };
 
+/// A round looks at each statement for each buffer. An op that takes more looks than this
+/// stays less fused rather than stall the build.
+const MOST_EFFORT: usize = 50_000_000;
+
 /// Fuses what the author built in steps, and keeps all that differentiation needs.
 pub fn before_differentiation(func: &mut Func) {
     tidy(func, Stage::Differentiable);
     bind_early(func);
     bounds::prove(func);
     tidy(func, Stage::Differentiable);
-    while destination::forward_one(func) || inline::inline_one(func) {
-        tidy(func, Stage::Differentiable);
-    }
+    repeat(func, Stage::Differentiable, |func| {
+        destination::forward_one(func) || inline::inline_one(func)
+    });
 }
 
 /// Then joins the steps that work row by row. Scatters and sorts must have been lowered.
 pub fn join_rows(func: &mut Func) {
     before_differentiation(func);
-    while rows::join_steps(func) {
-        before_differentiation(func);
-    }
+    repeat(func, Stage::Differentiable, |func| {
+        destination::forward_one(func) || inline::inline_one(func) || rows::join_steps(func)
+    });
 }
 
 /// Applies every rule.
 pub fn finish(func: &mut Func) {
     tidy(func, Stage::Final);
-    loop {
-        let changed = lift::accumulations(func)
+    repeat(func, Stage::Final, |func| {
+        lift::accumulations(func)
             || gather::invert_one(func)
             || destination::forward_one(func)
             || inline::inline_one(func)
             || factor::out_of_sums(func)
-            || fuse::siblings(func);
-        if !changed {
-            break;
+            || fuse::siblings(func)
+    });
+}
+
+/// Applies `step` until it changes nothing, or the effort is spent. No step is needed for a right result.
+fn repeat(func: &mut Func, stage: Stage, step: fn(&mut Func) -> bool) {
+    let mut spent = 0;
+    loop {
+        let (mut statements, mut buffers) = (0_usize, 1);
+        for_each_stmt(&func.body, &mut |stmt| {
+            statements += 1;
+            buffers += usize::from(stmt.allocated().is_some());
+        });
+        spent += statements * buffers;
+        if spent > MOST_EFFORT || !step(func) {
+            return;
         }
-        tidy(func, Stage::Final);
+        tidy(func, stage);
     }
 }
 

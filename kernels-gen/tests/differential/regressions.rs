@@ -115,3 +115,12 @@ fn saved_in_one_arm(x: Tensor<f32, N, C>, w: Tensor<f32, M>) -> Tensor<f32, N, C
         if own > 0.0 { op::save(own.sin()) * own } else { own * w[0] }
     })
 }
+
+/// An election computed the index twice, and vector code may round `exp` differently.
+#[op]
+fn scatter_at_an_inexact_index<T: Float>(base: Tensor<T, N>, x: Tensor<T, M>) -> Tensor<T, N> {
+    scatter(base, |m: M| {
+        let at = (x[m].exp() * 2.0) as i64;
+        (at < N).then(|| ([at], x[m] * x[m]))
+    })
+}

@@ -46,5 +46,5 @@ ops! {
     sum_in_a_data_branch, copy_into_rows, halve_backward, halve, custom_backward_between_sums,
     custom_backward_in_a_fused_row, guarded_top_k, optional_beside_a_list, unused_logarithm,
     unselected_root, first_of_a_broadcast, unused_constant, greatest_of_products,
-    scatter_in_a_data_branch, saved_in_one_arm,
+    scatter_in_a_data_branch, saved_in_one_arm, scatter_at_an_inexact_index,
 }

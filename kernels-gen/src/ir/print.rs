@@ -1,6 +1,6 @@
 //! The IR as text, for `opsmith show` and for snapshots.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fmt;
 
 use super::{
@@ -14,7 +14,8 @@ pub struct Printer<'a> {
     func: &'a Func,
     values: HashMap<Value, String>,
     buffers: HashMap<BufferId, String>,
-    taken: HashSet<String>,
+    /// How many values and buffers have each name.
+    taken: HashMap<String, usize>,
     unnamed: usize,
     text: String,
 }
@@ -85,13 +86,9 @@ impl<'a> Printer<'a> {
     }
 
     fn unique(&mut self, wanted: &str) -> String {
-        let mut name = wanted.to_owned();
-        let mut copy = 1;
-        while !self.taken.insert(name.clone()) {
-            copy += 1;
-            name = format!("{wanted}.{copy}");
-        }
-        name
+        let uses = self.taken.entry(wanted.to_owned()).or_default();
+        *uses += 1;
+        if *uses == 1 { wanted.to_owned() } else { format!("{wanted}.{uses}") }
     }
 
     fn ty(&self, ty: Ty) -> String {

@@ -38,7 +38,7 @@ impl Compiled {
     }
 }
 
-/// Runs every step after the checker. Only a lost gradient or a misplaced sort is an error here.
+/// Runs every step after the checker. A lost gradient, a misplaced sort and a huge op are errors here.
 pub fn compile(mut func: Func) -> syn::Result<Compiled> {
     let has_backward = differentiate::has_backward(&func.signature);
     simplify::before_differentiation(&mut func);
@@ -54,6 +54,7 @@ pub fn compile(mut func: Func) -> syn::Result<Compiled> {
     lower::excuse_empty_outputs(&mut func, early);
     simplify::tidy(&mut func, simplify::Stage::Final);
     verified(&func, "the forward's simplification")?;
+    [&func].into_iter().chain(&backward).try_for_each(within_size_limit)?;
 
     let mut ir_text = format!("forward:\n{}", Printer::new(&func).block(&func.body, 1));
     let (mut differentiable_inputs, mut differentiable_outputs, mut inputs_read_by_backward) =
@@ -100,6 +101,21 @@ fn verified(func: &Func, step: &str) -> syn::Result<()> {
             format!("opsmith has a bug, please report this op: after {step}, {fault}"),
         )
     })
+}
+
+/// Scheduling takes time quadratic in a block's length, and rustc's time grows as fast.
+fn within_size_limit(func: &Func) -> syn::Result<()> {
+    const MOST_STATEMENTS: usize = 20_000;
+    let mut count = 0;
+    for_each_stmt(&func.body, &mut |_| count += 1);
+    if count <= MOST_STATEMENTS {
+        return Ok(());
+    }
+    let message = format!(
+        "this op has {count} operations in one direction once its short loops are unrolled, but the limit is \
+         {MOST_STATEMENTS}; split it, or give a literal axis a name"
+    );
+    Err(syn::Error::new(func.signature.name.span(), message))
 }
 
 fn fault_types(func: &Func) -> Vec<(Fault, Vec<Ty>)> {

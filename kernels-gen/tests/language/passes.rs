@@ -173,6 +173,24 @@ fn an_index_of_sizes_and_scalars_is_checked_before_any_kernel() {
 }
 
 #[test]
+fn an_op_that_unrolls_too_far_is_refused() {
+    let source = "#[op]
+        fn huge(x: Tensor<i64, N>) -> Tensor<i64, N> {
+            tensor(|n: N| {
+                let mut state = x[n];
+                for _ in 0..100 {
+                    for step in 0..100 {
+                        state = (state * state) ^ (state + step);
+                    }
+                }
+                state
+            })
+        }";
+    let error = compile(check_source(source).unwrap()).err().unwrap().to_string();
+    assert!(error.contains("the limit is 20000"), "{error}");
+}
+
+#[test]
 fn the_same_source_gives_the_same_code() {
     let print = || opsmith_gen::emit::implementation(&compiled(LAYER_NORM)).to_string();
     assert_eq!(print(), print());

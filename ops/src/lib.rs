@@ -16,6 +16,7 @@ mod loss;
 mod masking;
 mod math;
 mod normalization;
+mod pooling;
 mod reduction;
 mod sequence;
 mod training;
@@ -48,6 +49,7 @@ library! {
     reduction: sum mean prod max min any all norm var logsumexp,
     normalization: softmax log_softmax layer_norm rms_norm batch_norm batch_norm_eval,
     embedding: rope,
+    pooling: max_pool2d avg_pool2d upsample_nearest2d,
     training: dropout sgd_step adamw_step,
     loss: cross_entropy bce_with_logits sigmoid_focal_loss smooth_l1,
     boxes: box_iou giou_loss diou_loss ciou_loss,

@@ -61,6 +61,9 @@ checks! {
     batch_norm: FLOATS, |s| channels(s, &["weight", "bias"]);
     batch_norm_eval: FLOATS, |s| channels(s, &["mean", "var", "weight", "bias"]);
     rope: FLOATS, heads;
+    max_pool2d: INTEGERS, crate::sampling::windows;
+    avg_pool2d: HALVES, crate::sampling::windows;
+    upsample_nearest2d: FLOATS, |s| crate::sampling::images(s).attribute("scale", "2,3");
     sgd_step: FLOATS, sgd;
     adamw_step: FLOATS, adamw;
 

@@ -3,6 +3,7 @@
 mod everywhere;
 mod numerics;
 mod refusals;
+mod sampling;
 
 use opsmith::prelude::*;
 use opsmith::{DynOp, ops};

@@ -60,6 +60,8 @@ checks! {
     rms_norm: FLOATS, |s| rows(s, &["weight"]);
     batch_norm: FLOATS, |s| channels(s, &["weight", "bias"]);
     batch_norm_eval: FLOATS, |s| channels(s, &["mean", "var", "weight", "bias"]);
+    matmul: HALVES, crate::products::matrices;
+    conv2d: HALVES, crate::products::convolution;
     rope: FLOATS, heads;
     max_pool2d: INTEGERS, crate::sampling::windows;
     avg_pool2d: HALVES, crate::sampling::windows;

@@ -2,6 +2,7 @@
 
 mod everywhere;
 mod numerics;
+mod products;
 mod refusals;
 mod sampling;
 

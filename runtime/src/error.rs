@@ -44,6 +44,8 @@ pub enum Error {
     Gradient(Report),
     /// [`find_non_finite`](crate::find_non_finite) or [`find_nan`](crate::find_nan) found a value.
     NonFinite(Report),
+    /// A file cannot be read or written, or is not what it should be.
+    File(Report),
     /// A bug in opsmith.
     Internal(Report),
 }
@@ -146,6 +148,7 @@ macro_rules! report_of {
             | Error::OutOfMemory(report)
             | Error::Gradient(report)
             | Error::NonFinite(report)
+            | Error::File(report)
             | Error::Internal(report) => report,
         }
     };
@@ -163,6 +166,14 @@ impl Error {
         if !details.is_pinned {
             details.site = Some(site);
         }
+        self
+    }
+
+    /// Says what was being done, before the cause.
+    #[cfg(feature = "safetensors")]
+    #[cold]
+    pub(crate) fn within(mut self, action: impl fmt::Display) -> Self {
+        report_of!(&mut self).0.message.insert_str(0, &format!("{action}: "));
         self
     }
 

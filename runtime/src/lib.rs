@@ -4,6 +4,7 @@
 extern crate self as opsmith;
 
 mod call;
+mod convert;
 mod cpu;
 mod cuda;
 mod device;
@@ -23,6 +24,10 @@ pub use call::{
     Arguments, CudaSource, DynCall, DynOp, InferredShape, Op, Param, ParamKind, Saved, Size,
     defer_checks, find_nan, find_non_finite,
 };
+#[cfg(feature = "ndarray")]
+pub use convert::ndarray;
+#[cfg(feature = "safetensors")]
+pub use convert::safetensors;
 pub use cpu::threads::{num_threads, set_num_threads};
 pub use device::Device;
 pub use element::{DType, Element, Float, Num, bf16, f16};

@@ -291,6 +291,12 @@ impl<T: Element, R: Rank> AsRef<DynTensor> for Tensor<T, R> {
     }
 }
 
+impl AsRef<Self> for DynTensor {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 impl fmt::Debug for DynTensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tracked = if self.is_tracked() { ", tracked" } else { "" };

@@ -1,7 +1,7 @@
 //! Tensors: values that share storage until one of them is assigned to.
 
 mod assign;
-mod copy;
+pub(crate) mod copy;
 mod create;
 mod display;
 mod dynamic;

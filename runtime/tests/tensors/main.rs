@@ -4,7 +4,11 @@ extern crate opsmith_runtime as opsmith;
 
 mod allocation;
 mod arithmetic;
+#[cfg(feature = "ndarray")]
+mod arrays;
 mod calls;
+#[cfg(feature = "safetensors")]
+mod files;
 mod gradients;
 mod model;
 mod views;

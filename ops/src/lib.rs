@@ -19,6 +19,8 @@ mod normalization;
 mod pooling;
 mod products;
 mod reduction;
+mod regions;
+mod sampling;
 mod sequence;
 mod training;
 
@@ -52,6 +54,8 @@ library! {
     products: matmul conv2d,
     embedding: rope,
     pooling: max_pool2d avg_pool2d upsample_nearest2d,
+    sampling: grid_sample group_points,
+    regions: roi_align multiscale_roi_align,
     training: dropout sgd_step adamw_step,
     loss: cross_entropy bce_with_logits sigmoid_focal_loss smooth_l1,
     boxes: box_iou giou_loss diou_loss ciou_loss,

@@ -65,6 +65,10 @@ checks! {
     rope: FLOATS, heads;
     max_pool2d: INTEGERS, crate::sampling::windows;
     avg_pool2d: HALVES, crate::sampling::windows;
+    grid_sample: HALVES, crate::sampling::grids;
+    group_points: INTEGERS, crate::sampling::groups;
+    roi_align: HALVES, crate::sampling::regions;
+    multiscale_roi_align: HALVES, crate::sampling::pyramid;
     upsample_nearest2d: FLOATS, |s| crate::sampling::images(s).attribute("scale", "2,3");
     sgd_step: FLOATS, sgd;
     adamw_step: FLOATS, adamw;

@@ -107,7 +107,13 @@ pub(crate) type Update = Box<dyn Fn(u64, u64, u64) -> u64 + Send + Sync>;
 pub(crate) enum Op {
     /// Anything that only maps registers to registers.
     Compute(Compute),
+    /// Faults unless all 32 lanes execute it together.
+    WholeWarp,
     Access(Box<Access>),
+    StartCopy(Box<AsyncCopy>),
+    CommitCopies,
+    /// Waits for all but so many of the latest groups of copies.
+    AwaitCopies(u64),
     Fence(Scope),
     Branch(usize),
     BranchIndexed(Reg, Vec<usize>),
@@ -153,11 +159,22 @@ pub(crate) struct Access {
 pub(crate) enum Action {
     Load,
     Store,
+    /// Counts as a store, and leaves the bytes uninitialised: an asynchronous copy is on its way there.
+    Claim,
     /// Stores `update(old, operands..)` and puts the old value in `values[0]`.
     Atomic {
         update: Update,
         operands: [Reg; 2],
     },
+}
+
+/// The three accesses of a `cp.async`, which share their registers.
+pub(crate) struct AsyncCopy {
+    pub load: Access,
+    pub claim: Access,
+    pub store: Access,
+    /// How many bytes are read. The rest are zeros.
+    pub source_bytes: Reg,
 }
 
 pub(crate) struct BarrierReduction {

@@ -95,6 +95,10 @@ impl Transfer<'_> {
                     );
                 }
             }
+            if matches!(action, Action::Claim) {
+                bytes.written[offset..offset + size].fill(0);
+                continue;
+            }
             let mut written = 0;
             for (index, &register) in values.iter().enumerate() {
                 let offset = offset + index * width;
@@ -259,7 +263,9 @@ impl Launch<'_> {
         match region.space {
             Space::Shared => {
                 self.counters.shared_atomics += atomics;
-                self.counters.bank_conflicts += traffic::bank_conflicts(&offsets, group, size);
+                if !matches!(access.action, Action::Claim) {
+                    self.counters.bank_conflicts += traffic::bank_conflicts(&offsets, group, size);
+                }
                 transfer.run(
                     order,
                     &mut self.shared,
@@ -345,6 +351,7 @@ fn verb(access: &Access) -> &'static str {
         Action::Load if access.strength == Strength::ReadOnly => "read-only (.nc) load",
         Action::Load => "load",
         Action::Store => "store",
+        Action::Claim => "asynchronous copy",
         Action::Atomic { .. } => "atomic",
     }
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod collective;
+mod copies;
 mod ordering;
 mod shadow;
 mod traffic;

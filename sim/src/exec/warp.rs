@@ -1,5 +1,6 @@
 //! Runs one warp. Lanes at the same instruction form a path and execute it together.
 
+use super::copies::Copies;
 use super::{Launch, Storage};
 use crate::error::{Result, Status};
 use crate::program::{Action, Mask, Op, Reg, Strength, lanes, select};
@@ -24,6 +25,7 @@ pub(super) struct Warp {
     pub storage: Storage,
     pub at_barrier: Vec<Path>,
     pub at_collective: Vec<Path>,
+    pub copies: Copies,
     runnable: Vec<Path>,
     polls: u32,
     /// Polls since the warp was last seen converged.
@@ -46,6 +48,7 @@ impl Warp {
             storage: Storage::default(),
             at_barrier: Vec::new(),
             at_collective: Vec::new(),
+            copies: Copies::default(),
             runnable: vec![Path { pc: 0, mask: present, deferred: false }],
             polls: 0,
             diverged_polls: 0,
@@ -151,6 +154,16 @@ impl Launch<'_> {
                         return Ok(Turn::Yield);
                     }
                 }
+                Op::WholeWarp if active == Mask::MAX => {}
+                Op::WholeWarp => {
+                    let text = format!(
+                        "divergent warp: all 32 lanes must execute this together, not {active:#010x}"
+                    );
+                    return Err(self.fault(Status::LaunchFailed, warp.thread(active), pc, &text));
+                }
+                Op::StartCopy(copy) => self.start_copy(warp, copy, active, pc)?,
+                Op::CommitCopies => warp.copies.commit(active),
+                Op::AwaitCopies(spared) => self.await_copies(warp, *spared, active)?,
                 Op::Fence(scope) => self.ordering.fence(warp.first_thread, active, *scope),
                 Op::ActiveMask(result) => {
                     lanes(active).for_each(|lane| warp.storage.rows[*result][lane] = active.into())

@@ -109,7 +109,7 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
-    fn without_cache_policy<'o>(
+    pub(super) fn without_cache_policy<'o>(
         &mut self,
         modifiers: &mut Modifiers,
         operands: &'o [Operand<'a>],
@@ -140,7 +140,7 @@ impl<'a> Lowering<'a> {
         true
     }
 
-    fn access(
+    pub(super) fn access(
         &mut self,
         action: Action,
         address: &Operand<'a>,

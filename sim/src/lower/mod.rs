@@ -5,8 +5,10 @@
 mod bits;
 mod control;
 mod convert;
+mod copy;
 mod float;
 mod integer;
+mod matrix;
 mod memory;
 mod modifiers;
 mod operand;
@@ -152,6 +154,9 @@ impl<'a> Lowering<'a> {
             "ld" | "ldu" | "st" => self.load_or_store(opcode, modifiers, operands),
             "atom" | "red" => self.atomic(opcode, modifiers, operands),
             "membar" | "fence" => self.fence(opcode, modifiers, operands),
+            "cp" => self.copy_async(modifiers, operands),
+            "ldmatrix" => self.load_matrices(modifiers, operands),
+            "mma" => self.multiply_matrices(modifiers, operands),
             "prefetch" => self.prefetch(modifiers, operands),
             "bra" | "brx" | "ret" | "exit" | "trap" => self.jump(opcode, modifiers, operands),
             "call" => self.call(modifiers, operands),

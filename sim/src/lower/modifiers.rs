@@ -58,6 +58,11 @@ impl<'a> Modifiers<'a> {
         self.choice(&[("rni", NearestEven), ("rzi", TowardZero), ("rmi", Down), ("rpi", Up)])
     }
 
+    /// Takes all that are left, for an instruction that gives their order a meaning.
+    pub fn take_rest(&mut self) -> Vec<&'a str> {
+        std::mem::take(&mut self.0)
+    }
+
     pub fn finish(&self) -> Lowered {
         self.0
             .first()

@@ -353,6 +353,15 @@ impl<'a> Lowering<'a> {
         })
     }
 
+    /// Emits `op` for the lanes that the instruction's guard enables and where `condition` holds too.
+    pub fn emit_where(&mut self, mut condition: Reg, op: Op) {
+        if let Some(guard) = self.guard.take() {
+            condition = self.temporary_from([guard, condition], |[guard, also]| guard & also);
+            self.guard = Some(guard);
+        }
+        self.code.push(Instruction { op, guard: Some(condition), line: self.line });
+    }
+
     pub fn emit(&mut self, op: Op) {
         self.code.push(Instruction { op, guard: self.guard, line: self.line });
     }

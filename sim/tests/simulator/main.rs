@@ -2,6 +2,7 @@
 
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
+mod copies;
 mod counters;
 mod driver;
 mod faults;
@@ -9,5 +10,6 @@ mod functions;
 mod harness;
 mod instructions;
 mod language;
+mod matrices;
 mod ptx;
 mod synchronisation;

@@ -37,4 +37,4 @@ mod settings;
 pub use counters::{BufferCounters, Counters, SECTOR_BYTES, counters, reset_counters};
 pub use driver::{DEVICE_NAME, last_error};
 pub use install::install;
-pub use settings::{set_seed, set_step_limit};
+pub use settings::{set_allocation_limit, set_seed, set_step_limit};

@@ -26,44 +26,67 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[derive(Default)]
 pub(crate) struct Bytes {
     pub data: Vec<u8>,
-    pub written: Vec<u8>,
+    /// Whether each byte differs from `started_written`. So both vectors start as zeros, which cost nothing untouched.
+    changed: Vec<u8>,
+    started_written: bool,
 }
 
 impl Bytes {
     pub fn new(size: usize) -> Result<Bytes> {
-        Ok(Bytes { data: zeroed(size)?, written: zeroed(size)? })
+        Ok(Bytes { data: zeroed(size)?, changed: zeroed(size)?, started_written: false })
     }
 
-    pub fn mark_written(&mut self, range: Range<usize>) {
-        self.written[range].fill(1);
+    /// Zeros that count as written.
+    pub fn zeros(size: usize) -> Result<Bytes> {
+        Ok(Bytes { started_written: true, ..Bytes::new(size)? })
+    }
+
+    pub fn set_written(&mut self, range: Range<usize>, written: bool) {
+        self.changed[range].fill(u8::from(written != self.started_written));
     }
 
     pub fn forget(&mut self) {
-        self.written.fill(0);
+        self.set_written(0..self.data.len(), false);
     }
 
     pub fn first_unwritten(&self, range: Range<usize>) -> Option<usize> {
-        let flags = &self.written[range.clone()];
+        let (flags, unwritten) = (&self.changed[range.clone()], u8::from(self.started_written));
         flags
-            .contains(&0)
-            .then(|| range.start + flags.iter().take_while(|&&flag| flag != 0).count())
+            .contains(&unwritten)
+            .then(|| range.start + flags.iter().take_while(|&&flag| flag != unwritten).count())
+    }
+
+    /// Uninitialised bytes stay so.
+    pub fn copy_within(&mut self, from: Range<usize>, to: usize) {
+        self.data.copy_within(from.clone(), to);
+        self.changed.copy_within(from, to);
+    }
+
+    pub fn copy_from(&mut self, source: &Bytes, from: Range<usize>, to: usize) {
+        self.data[to..][..from.len()].copy_from_slice(&source.data[from.clone()]);
+        let flip = u8::from(self.started_written != source.started_written);
+        let flags = self.changed[to..].iter_mut().zip(&source.changed[from]);
+        flags.for_each(|(to, from)| *to = from ^ flip);
     }
 
     /// Reads an integer of 1, 2, 4 or 8 bytes, and counts how many of them have been written.
     #[inline]
     pub fn load(&self, offset: usize, size: usize) -> (u64, usize) {
-        let flags = read(&self.written[offset..], size);
-        (read(&self.data[offset..], size), (flags.wrapping_mul(ALL_WRITTEN) >> 56) as usize)
+        let changed = (read(&self.changed[offset..], size).wrapping_mul(ONES) >> 56) as usize;
+        (
+            read(&self.data[offset..], size),
+            if self.started_written { size - changed } else { changed },
+        )
     }
 
     #[inline]
     pub fn store(&mut self, offset: usize, size: usize, value: u64) {
         write(&mut self.data[offset..], size, value);
-        write(&mut self.written[offset..], size, ALL_WRITTEN);
+        write(&mut self.changed[offset..], size, ONES * u64::from(!self.started_written));
     }
 }
 
-const ALL_WRITTEN: u64 = u64::from_le_bytes([1; 8]);
+const ONES: u64 = u64::from_le_bytes([1; 8]);
 
 // Copies of a constant size compile to single moves.
 #[inline]

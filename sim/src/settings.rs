@@ -1,4 +1,4 @@
-//! How the calling thread's launches are scheduled.
+//! How the calling thread's launches are scheduled, and when its allocations fail.
 
 use std::cell::Cell;
 
@@ -10,6 +10,7 @@ const SEED_VARIABLE: &str = "OPSMITH_SIM_SEED";
 thread_local! {
     static SEED: Cell<Option<u64>> = const { Cell::new(None) };
     static STEP_LIMIT: Cell<u64> = const { Cell::new(1 << 30) };
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(u64::MAX) };
 }
 
 /// Seeds the order in which blocks, warps and atomics run in the calling thread's later launches.
@@ -23,6 +24,19 @@ pub fn set_seed(seed: u64) {
 /// hung. A thread starts with 2^30.
 pub fn set_step_limit(steps: u64) {
     STEP_LIMIT.set(steps);
+}
+
+/// Lets the calling thread make so many more allocations on the device, after which each fails as out of memory.
+/// A thread starts with `u64::MAX`.
+pub fn set_allocation_limit(allocations: u64) {
+    ALLOCATIONS.set(allocations);
+}
+
+pub(crate) fn spend_allocation() -> Result<()> {
+    let left = ALLOCATIONS.get().checked_sub(1);
+    let refusal =
+        || Status::OutOfMemory.because("this thread has reached its limit of allocations");
+    left.map(|left| ALLOCATIONS.set(left)).ok_or_else(refusal)
 }
 
 pub(crate) fn step_limit() -> u64 {

@@ -68,6 +68,7 @@ pub(super) fn attribute(attribute: u32, device: i32) -> Result<i32> {
     const MEMORY_POOLS_SUPPORTED: u32 = 115;
     const LAST_KNOWN: u32 = 147;
     check(device)?;
+    let model = model()?;
     Ok(match attribute {
         1 => MAX_BLOCK_THREADS as i32,
         2..=4 => MAX_BLOCK[attribute as usize - 2] as i32,
@@ -76,12 +77,12 @@ pub(super) fn attribute(attribute: u32, device: i32) -> Result<i32> {
         9 => MAX_CONST_BYTES as i32,
         10 => WARP_SIZE as i32,
         16 => MULTIPROCESSORS,
-        39 => MULTIPROCESSOR_THREADS,
-        75 => COMPUTE_CAPABILITY.0,
-        76 => COMPUTE_CAPABILITY.1,
-        81 => MULTIPROCESSOR_SHARED_BYTES as i32,
-        97 => MAX_SHARED_BYTES as i32,
-        106 => MULTIPROCESSOR_BLOCKS,
+        39 => model.multiprocessor_threads,
+        75 => model.capability / 10,
+        76 => model.capability % 10,
+        81 => model.multiprocessor_shared_bytes as i32,
+        97 => model.block_shared_bytes as i32,
+        106 => model.multiprocessor_blocks,
         REGISTERS_PER_BLOCK | REGISTERS_PER_MULTIPROCESSOR => 1 << 16,
         L2_CACHE_SIZE => 4 << 20,
         UNIFIED_ADDRESSING | MEMORY_POOLS_SUPPORTED => 1,

@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex};
 use super::{context, device, null_pointer, stream};
 use crate::counters::count_blocking_copy;
 use crate::error::{Result, Status};
-use crate::memory::{Allocation, Origin, lock, used_bytes, zeroed};
+use crate::memory::{Allocation, Bytes, Origin, lock, used_bytes, zeroed};
+use crate::settings;
 
 const PINNED_ALIGNMENT: usize = 256;
 
@@ -30,6 +31,7 @@ fn check_size(size: usize) -> Result<()> {
 pub(super) fn allocate(size: usize, on: usize) -> Result<u64> {
     stream::check(on)?;
     check_size(size)?;
+    settings::spend_allocation()?;
     Ok(Allocation::new(size, Origin::Allocated)?.address)
 }
 
@@ -98,7 +100,7 @@ pub(super) unsafe fn upload(to: u64, from: *const u8, size: usize, on: usize) ->
     let mut bytes = allocation.bytes();
     // SAFETY: the caller's promise; the range has `size` bytes, which the caller cannot point into.
     unsafe { from.copy_to_nonoverlapping(bytes.data[range.clone()].as_mut_ptr(), size) };
-    bytes.mark_written(range);
+    bytes.set_written(range, true);
     Ok(())
 }
 
@@ -147,9 +149,7 @@ pub(super) fn copy(to: u64, from: u64, size: usize, on: usize) -> Result<()> {
         );
     }
     if Arc::ptr_eq(&target, &source) {
-        let mut bytes = target.bytes();
-        bytes.data.copy_within(source_range.clone(), target_range.start);
-        bytes.written.copy_within(source_range, target_range.start);
+        target.bytes().copy_within(source_range, target_range.start);
         return Ok(());
     }
     // Locking in order of address keeps opposite copies on two threads from deadlocking.
@@ -159,8 +159,7 @@ pub(super) fn copy(to: u64, from: u64, size: usize, on: usize) -> Result<()> {
         let source = source.bytes();
         (target.bytes(), source)
     };
-    target.data[target_range.clone()].copy_from_slice(&source.data[source_range.clone()]);
-    target.written[target_range].copy_from_slice(&source.written[source_range]);
+    target.copy_from(&source, source_range, target_range.start);
     Ok(())
 }
 
@@ -180,7 +179,12 @@ pub(super) fn fill<const N: usize>(
             .because(format!("offset {} of {allocation} is misaligned", range.start)));
     }
     let mut bytes = allocation.bytes();
+    if pattern == [0; N] && range.len() == allocation.size {
+        // Fresh pages cost nothing until they are touched, so a test can afford gigabytes of zeros.
+        *bytes = Bytes::zeros(allocation.size)?;
+        return Ok(());
+    }
     bytes.data[range.clone()].as_chunks_mut().0.fill(pattern);
-    bytes.mark_written(range);
+    bytes.set_written(range, true);
     Ok(())
 }

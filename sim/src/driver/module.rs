@@ -86,7 +86,7 @@ pub(super) fn attribute(function: usize, attribute: u32) -> Result<i32> {
         LOCAL_SIZE_BYTES => {
             kernel.locals.iter().filter(|slot| !slot.is_argument).map(|slot| slot.size as i32).sum()
         }
-        BINARY_VERSION => COMPUTE_CAPABILITY.0 * 10 + COMPUTE_CAPABILITY.1,
+        BINARY_VERSION => model()?.capability,
         MAX_DYNAMIC_SHARED_SIZE_BYTES => max_dynamic_shared as i32,
         _ => {
             return Err(Status::NotSupported
@@ -96,7 +96,7 @@ pub(super) fn attribute(function: usize, attribute: u32) -> Result<i32> {
 }
 
 pub(super) fn set_attribute(function: usize, attribute: u32, value: i32) -> Result<()> {
-    let room = (MAX_SHARED_BYTES - packed_size(&lookup(function)?.kernel.shared)) as i32;
+    let room = (model()?.block_shared_bytes - packed_size(&lookup(function)?.kernel.shared)) as i32;
     match attribute {
         MAX_DYNAMIC_SHARED_SIZE_BYTES if (0..=room).contains(&value) => {
             FUNCTIONS.with(function, |function| function.max_dynamic_shared = value as usize)
@@ -109,15 +109,15 @@ pub(super) fn set_attribute(function: usize, attribute: u32, value: i32) -> Resu
 
 /// Blocks on a multiprocessor, by threads and shared memory alone: registers are not allocated here.
 pub(super) fn occupancy(function: usize, threads: i32, dynamic_shared: usize) -> Result<i32> {
-    let kernel = lookup(function)?.kernel;
+    let (kernel, model) = (lookup(function)?.kernel, model()?);
     if threads <= 0 {
         return Err(Status::InvalidValue.because("a block needs at least one thread"));
     }
     let shared = packed_size(&kernel.shared).saturating_add(dynamic_shared).max(1);
     let by_threads =
-        MULTIPROCESSOR_THREADS as usize / (threads as usize).next_multiple_of(WARP_SIZE);
-    let blocks =
-        (by_threads.min(MULTIPROCESSOR_SHARED_BYTES / shared) as i32).min(MULTIPROCESSOR_BLOCKS);
+        model.multiprocessor_threads as usize / (threads as usize).next_multiple_of(WARP_SIZE);
+    let blocks = (by_threads.min(model.multiprocessor_shared_bytes / shared) as i32)
+        .min(model.multiprocessor_blocks);
     Ok(if threads as u64 > kernel.max_threads { 0 } else { blocks })
 }
 
@@ -139,8 +139,7 @@ pub(super) unsafe fn launch(
         return Err(Status::NotSupported
             .because("the simulator takes arguments in `kernelParams`, not in `extra`"));
     }
-    let mut packed = Bytes::new(packed_size(&kernel.params))?;
-    packed.mark_written(0..packed.data.len());
+    let mut packed = Bytes::zeros(packed_size(&kernel.params))?;
     for (index, slot) in kernel.params.iter().enumerate() {
         // SAFETY: the caller's promise; the slot lies within `packed`.
         unsafe {

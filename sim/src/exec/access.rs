@@ -96,7 +96,7 @@ impl Transfer<'_> {
                 }
             }
             if matches!(action, Action::Claim) {
-                bytes.written[offset..offset + size].fill(0);
+                bytes.set_written(offset..offset + size, false);
                 continue;
             }
             let mut written = 0;

@@ -22,7 +22,7 @@ use self::modifiers::Modifiers;
 use self::scope::{Lowering, Symbol};
 use crate::error::{Result, invalid_ptx};
 use crate::limits::MAX_CONST_BYTES;
-use crate::memory::{Allocation, Origin};
+use crate::memory::{Allocation, Bytes, Origin};
 use crate::program::Kernel;
 use crate::ptx::{self, Operand, Space};
 
@@ -96,7 +96,7 @@ fn initialise(variable: &ptx::Variable, module: &Module) -> Lowered {
         return Err(format!("`{}` has more initial values than elements", variable.name));
     }
     let mut bytes = allocation.bytes();
-    bytes.mark_written(0..allocation.size);
+    *bytes = Bytes::zeros(allocation.size).map_err(|error| error.text)?;
     for (index, value) in variable.initial.iter().enumerate() {
         let address = |name: &str| {
             module.variables.get(name).ok_or_else(|| format!("`{name}` is not a variable"))

@@ -3,7 +3,7 @@
 use super::lex::{Token, lex};
 use super::{Function, Instruction, Module, Operand, Space, Statement, Type, Variable};
 use crate::error::{Error, Result, invalid_ptx};
-use crate::limits::COMPUTE_CAPABILITY;
+use crate::limits::model;
 
 const MAX_NESTING: u32 = 32;
 const MAX_VARIABLE_BYTES: usize = 1 << 30;
@@ -46,13 +46,13 @@ impl<'a> Parser<'a> {
         }
         self.advance();
         self.expect(".target")?;
-        let (major, minor) = COMPUTE_CAPABILITY;
+        let capability = model()?.capability;
         let target = self
             .peek()
             .strip_prefix("sm_")
             .and_then(|digits| digits.trim_end_matches('a').parse::<i32>().ok());
-        if target.is_none_or(|target| target > major * 10 + minor) {
-            return Err(self.expected(&format!("a target up to sm_{major}{minor}")));
+        if target.is_none_or(|target| target > capability) {
+            return Err(self.expected(&format!("a target up to sm_{capability}")));
         }
         self.advance();
         if self.eat(",") {

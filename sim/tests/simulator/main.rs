@@ -7,6 +7,7 @@ mod counters;
 mod driver;
 mod faults;
 mod functions;
+mod fuzz;
 mod harness;
 mod instructions;
 mod language;

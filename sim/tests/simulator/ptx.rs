@@ -1,7 +1,7 @@
 //! PTX written by hand: what NVRTC seldom emits, and what must be refused.
 
 use crate::harness::Code::*;
-use crate::harness::{Buffer, Failure, Module, assert_fails, compile, random_words};
+use crate::harness::{Buffer, Failure, Module, assert_fails};
 
 const HEADER: &str = ".version 8.0\n.target sm_80\n.address_size 64\n";
 
@@ -107,41 +107,4 @@ fn text_that_would_take_unbounded_work_is_refused() {
         CUDA_ERROR_INVALID_PTX,
         &["too large"],
     );
-}
-
-#[test]
-fn damaged_text_gives_errors_and_no_panic() {
-    let ptx = compile(
-        "__constant__ float table[2] = {1, 2};
-        __device__ __noinline__ float twice(float x) { return x + x; }
-        KERNEL k(float* x) {
-            __shared__ float s[32];
-            s[threadIdx.x] = twice(table[threadIdx.x & 1]);
-            __syncthreads();
-            for (int i = 0; i < threadIdx.x; i += 7) atomicAdd(x, s[i]);
-            ((float2*)x)[1 + threadIdx.x] = make_float2(__shfl_xor_sync(~0u, s[3], 1), 0);
-        }",
-        &[],
-    );
-    let pieces: Vec<&str> = ptx.split_inclusive(|c: char| !c.is_alphanumeric()).collect();
-    let strange = ["-1", "4294967295 ", "18446744073709551615", "é", "\"", "/*", ""];
-    let x = Buffer::<f32>::zeros(66);
-    opsmith_sim::set_step_limit(10_000);
-    let (mut loaded, mut refused) = (0, 0);
-    for word in random_words(4).take(4000) {
-        let [place, other, choice] =
-            [0, 20, 40].map(|shift| (word >> shift) as usize % pieces.len());
-        let mut damaged = pieces.clone();
-        damaged[place] =
-            if choice % 2 == 0 { pieces[other] } else { strange[other % strange.len()] };
-        damaged.truncate(if choice % 16 == 1 { place } else { pieces.len() });
-        let text = damaged.concat();
-        let outcome = Module::load(&text).inspect_err(|_| refused += 1).and_then(|module| {
-            loaded += 1;
-            // Room to spare, in case the damage widened the parameter.
-            module.run("k", 1, 32, &[x.address; 4])
-        });
-        assert!(!matches!(outcome, Err(Failure { code: CUDA_ERROR_UNKNOWN, .. })), "{text}");
-    }
-    assert!(loaded > 100 && refused > 100, "{loaded} loaded, {refused} refused");
 }

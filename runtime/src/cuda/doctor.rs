@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 pub use super::context::Properties;
-use super::disk_cache::DiskCache;
+use super::disk_cache::{self, DiskCache};
 use super::driver::{self, Driver};
 use super::error::CudaError;
 use super::{context, nvrtc};
@@ -44,6 +44,7 @@ fn cache() -> Result<PathBuf, String> {
     const REMEDY: &str = "so kernels are compiled anew in every run: set OPSMITH_CACHE_DIR";
     let cache = DiskCache::from_environment()
         .ok_or_else(|| format!("this user has no cache folder, {REMEDY}"))?;
+    disk_cache::limit()?;
     match cache.check_writable() {
         Ok(()) => Ok(cache.folder().to_owned()),
         Err(cause) => {

@@ -4,6 +4,7 @@ mod checks;
 mod compare;
 mod compiled;
 mod library;
+mod limits;
 mod samples;
 mod traffic;
 mod variants;

@@ -19,6 +19,8 @@ pub struct Properties {
     pub capability: u32,
     /// The number of streaming multiprocessors.
     pub multiprocessors: u32,
+    /// The shared memory of each.
+    pub shared_bytes: u32,
 }
 
 /// The primary context is the one that other libraries in the process use, so their pointers and
@@ -108,6 +110,7 @@ pub(super) fn properties(ordinal: i32) -> Result<Properties, DriverError> {
         capability: 10 * attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
             + attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
         multiprocessors: attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        shared_bytes: attribute(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
     })
 }
 

@@ -21,8 +21,12 @@ pub(crate) enum Driver {
 const REAL_LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 
 /// The newest calls that the runtime makes. A driver that has these has all the others.
-const NEWEST_SYMBOLS: [&str; 4] =
-    ["cuMemAllocAsync", "cuMemFreeAsync", "cuDeviceGetDefaultMemPool", "cuMemPoolSetAttribute"];
+const NEWEST_SYMBOLS: [&str; 4] = [
+    "cuMemAllocFromPoolAsync",
+    "cuMemFreeAsync",
+    "cuDeviceGetDefaultMemPool",
+    "cuMemPoolSetAttribute",
+];
 
 const ERROR_STUB_LIBRARY: c_int = 34;
 const ERROR_NO_DEVICE: c_int = 100;
@@ -52,6 +56,16 @@ pub(crate) fn load(driver: Driver) -> Result<(), String> {
     }
     *loaded = Some(driver);
     Ok(())
+}
+
+/// The major version of CUDA that NVIDIA's driver is for, if that is in use.
+pub(super) fn cuda_generation() -> Option<u32> {
+    let loaded = *LOADED.lock().unwrap_or_else(PoisonError::into_inner);
+    loaded.filter(|&driver| driver == Driver::Real)?;
+    let mut version = 0;
+    // SAFETY: the driver is loaded, and `version` is writable.
+    unsafe { cudarc::driver::sys::cuDriverGetVersion(&mut version) }.result().ok()?;
+    u32::try_from(version / 1000).ok()
 }
 
 /// The ordinal to hand to `cuDeviceGet` for `driver`'s device `index`. One too large to exist stays too large.

@@ -89,6 +89,11 @@ impl Gpu {
         self.stream.context.properties.multiprocessors
     }
 
+    /// The shared memory of one multiprocessor.
+    pub(crate) fn shared_bytes(&self) -> usize {
+        self.stream.context.properties.shared_bytes as usize
+    }
+
     /// Allocates from the device's pool. Running out of memory leaves the device usable.
     pub(crate) fn alloc(&self, bytes: usize) -> Result<GpuBlock, CudaError> {
         let address = match bytes {
@@ -110,7 +115,8 @@ impl Gpu {
         // SAFETY: the stream is live, and `GpuBlock` says that the memory is uninitialised.
         let outcome = context.bound(|| unsafe {
             match context.pool {
-                Some(_) => result::malloc_async(handle, bytes),
+                // By name, as another library may have made its own pool the device's current one.
+                Some(pool) => result::mem_pool::alloc_async(pool, bytes, handle),
                 None => result::malloc_sync(bytes),
             }
         });

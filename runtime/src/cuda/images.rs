@@ -6,6 +6,9 @@ use std::sync::{Mutex, PoisonError};
 use super::disk_cache::{self, DiskCache};
 use super::nvrtc::{self, NvrtcError, Target};
 
+/// The embedded chips, which share machine code with no other.
+const TEGRA: [u32; 5] = [72, 87, 88, 101, 110];
+
 type Images = Vec<(Target, Vec<u8>)>;
 
 static REGISTERED: Mutex<BTreeMap<u128, Images>> = Mutex::new(BTreeMap::new());
@@ -63,6 +66,9 @@ fn registered(source: &str, capability: u32, cubins: bool) -> Option<Vec<u8>> {
 /// preferred: it needs no further compiling, and a slightly older driver still loads it.
 fn best(offered: impl Iterator<Item = Target>, capability: u32, cubins: bool) -> Option<Target> {
     let runs = |target: &Target| match *target {
+        Target::Cubin(arch) if TEGRA.contains(&arch) || TEGRA.contains(&capability) => {
+            cubins && arch == capability
+        }
         Target::Cubin(arch) => cubins && arch / 10 == capability / 10 && arch <= capability,
         Target::Ptx(arch) => arch <= capability,
     };
@@ -87,6 +93,7 @@ mod tests {
         let pick = |capability, cubins| best(offered.into_iter(), capability, cubins);
         assert_eq!(pick(80, true), Some(Cubin(80)));
         assert_eq!(pick(89, true), Some(Cubin(86)));
+        assert_eq!(pick(87, true), Some(Ptx(80)));
         assert_eq!(pick(120, true), Some(Ptx(90)));
         assert_eq!(pick(90, false), Some(Ptx(90)));
         assert_eq!(pick(75, true), None);

@@ -17,4 +17,4 @@ pub(crate) use driver::Driver;
 pub(crate) use error::CudaError;
 pub(crate) use gpu::{Gpu, GpuBlock};
 pub use kernel::{CudaKernel, CudaMode};
-pub(crate) use modules::SourceKey;
+pub(crate) use modules::{Function, SourceKey};

@@ -96,7 +96,12 @@ impl Library {
     /// # Safety
     /// `program` is live.
     unsafe fn build(&self, program: Program, target: Target) -> Result<(Vec<u8>, String), String> {
-        let options: Vec<CString> = target.options().into_iter().flat_map(CString::new).collect();
+        let mut options: Vec<CString> =
+            target.options().into_iter().flat_map(CString::new).collect();
+        // Left to cache, NVRTC starts the driver if there is one, and a hit comes with no report.
+        if self.version()? >= (12, 9) {
+            options.push(c"--no-cache".into());
+        }
         let options: Vec<Text> = options.iter().map(|option| option.as_ptr()).collect();
         // SAFETY: the program is live, and the options outlive the call.
         unsafe {

@@ -87,10 +87,12 @@ pub struct Nvrtc {
 }
 
 /// The process's NVRTC: the one that `OPSMITH_NVRTC` names if that is set, else the first in a CUDA
-/// toolkit, in one of NVIDIA's Python wheels, or on the system's library path.
+/// toolkit, in one of NVIDIA's Python wheels, or on the system's library path. One that is too new
+/// for a driver in use is passed over.
 pub fn find() -> Result<&'static Nvrtc, NvrtcError> {
     static FOUND: OnceLock<Result<Nvrtc, NvrtcError>> = OnceLock::new();
-    FOUND.get_or_init(|| Nvrtc::search(&|name| env::var_os(name))).as_ref().map_err(Clone::clone)
+    let search = || Nvrtc::search(&|name| env::var_os(name), super::driver::cuda_generation());
+    FOUND.get_or_init(search).as_ref().map_err(Clone::clone)
 }
 
 /// Compiles with the process's NVRTC, bypassing the disk cache.
@@ -99,11 +101,22 @@ pub fn compile(source: &str, target: Target) -> Result<Compiled, NvrtcError> {
 }
 
 impl Nvrtc {
-    fn search(variable: search::Variables<'_>) -> Result<Self, NvrtcError> {
+    /// A driver loads no code from a later major version of CUDA than its own, `generation`.
+    fn search(
+        variable: search::Variables<'_>,
+        generation: Option<u32>,
+    ) -> Result<Self, NvrtcError> {
         let search::Candidates { paths, mut reason } = search::candidates(variable);
         for path in paths {
             match Self::open(&path) {
-                Ok(found) => return Ok(found),
+                Ok(found) => match generation.filter(|&driver| driver < found.version.0) {
+                    None => return Ok(found),
+                    Some(driver) => {
+                        let (path, major) = (path.display(), found.version.0);
+                        reason =
+                            format!("{path} is for CUDA {major}, but the driver for CUDA {driver}");
+                    }
+                },
                 Err(cause) if path.is_file() => {
                     reason = format!("{} could not be loaded ({cause})", path.display());
                 }

@@ -56,10 +56,23 @@ fn faults_are_errors_with_the_compilers_words() {
 #[test]
 fn a_wrong_variable_is_reported_with_the_remedy() {
     let folder = tempfile::tempdir().unwrap();
-    let message = || Nvrtc::search(&only("OPSMITH_NVRTC", folder.path())).unwrap_err().to_string();
+    let message =
+        || Nvrtc::search(&only("OPSMITH_NVRTC", folder.path()), None).unwrap_err().to_string();
     assert!(message().contains("is not there") && message().contains("pip install"));
     fs::write(folder.path().join("libnvrtc.so.13"), "rubbish").unwrap();
     assert!(message().contains("libnvrtc.so.13 could not be loaded"));
+}
+
+#[test]
+fn a_compiler_that_is_too_new_for_the_driver_is_passed_over() {
+    let own = find().unwrap();
+    // One that the system's loader found has no path to choose it by.
+    let variable =
+        |name: &str| (name == "OPSMITH_NVRTC" && own.path().is_file()).then(|| own.path().into());
+    let major = own.version().0;
+    assert_eq!(Nvrtc::search(&variable, Some(major + 1)).unwrap().version().0, major);
+    let message = Nvrtc::search(&variable, Some(10)).unwrap_err().to_string();
+    assert!(message.contains("but the driver for CUDA 10"), "{message}");
 }
 
 #[test]

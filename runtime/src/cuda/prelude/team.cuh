@@ -18,6 +18,19 @@ template <class T> OP_INLINE T shuffle(u32 mask, T value, int distance) {
   return T(__shfl_xor_sync(mask, Either<sizeof(T) == 1, int, T>(value), distance));
 }
 
+// A word for each thread of the block, through which warps meet. All reductions of a kernel use the
+// same few, so that they never crowd out its arena.
+template <class W, int NUMBER = 0> OP_INLINE W* mailboxes() {
+  __shared__ W words[MOST_THREADS];
+  return words;
+}
+template <class T> OP_INLINE void post(T value) {
+  mailboxes<Bits<T>>()[threadIdx.x] = to_bits<T>(value);
+}
+template <class T> OP_INLINE void collect(T& value, int thread) {
+  value = from_bits<T>(mailboxes<Bits<T>>()[thread]);
+}
+
 // In lockstep, all threads of a block meet each barrier and shuffle. A free team goes its own way,
 // and is at most a warp or else the whole block.
 enum Pace { Free, Lockstep };
@@ -72,15 +85,16 @@ template <Pace PACE> struct Team {
     }
     if (!spans_warps()) return value;
 
-    __shared__ V exchange[MOST_THREADS];
     __syncthreads();
-    exchange[threadIdx.x] = value;
+    post(value);
     __syncthreads();
     const int step = max(stride, 32), first = threadIdx.x & ~(end - step);
-    value = exchange[first];
+    collect(value, first);
 #pragma unroll 1
     for (int other = step; other < end; other += step) {
-      value = combine(value, exchange[first + other]);
+      V theirs;
+      collect(theirs, first + other);
+      value = combine(value, theirs);
     }
     return value;
   }
@@ -120,6 +134,14 @@ template <class T> struct Candidate {
 };
 template <class T> OP_INLINE Candidate<T> shuffle(u32 mask, Candidate<T> own, int distance) {
   return {shuffle(mask, own.value, distance), shuffle(mask, own.position, distance)};
+}
+template <class T> OP_INLINE void post(Candidate<T> own) {
+  post(own.value);
+  mailboxes<u64, 1>()[threadIdx.x] = own.position;
+}
+template <class T> OP_INLINE void collect(Candidate<T>& theirs, int thread) {
+  collect(theirs.value, thread);
+  theirs.position = mailboxes<u64, 1>()[thread];
 }
 
 // NaN beats every number, and of equals the first wins.

@@ -46,27 +46,35 @@ impl<T> Pooled<T> {
         self.owners().load(Ordering::Acquire) == 1
     }
 
-    /// Gives up ownership, and returns the value to exactly one of the owners: the last.
-    pub(crate) fn into_inner(self) -> Option<T> {
-        // SAFETY: `self` is forgotten, so it is released once.
-        unsafe { std::mem::ManuallyDrop::new(self).release() }
+    /// The value, if this is the only owner.
+    #[inline]
+    pub(crate) fn get_mut(&mut self) -> Option<&mut T> {
+        // SAFETY: the only owner is borrowed, so nothing else can reach the value.
+        self.is_unique().then(|| unsafe { &mut (*self.0.as_ptr()).value })
     }
 
+    /// Gives up ownership, and returns the value to exactly one of the owners: the last.
+    pub(crate) fn into_inner(self) -> Option<T> {
+        let this = std::mem::ManuallyDrop::new(self);
+        // SAFETY: `self` is forgotten, so it is released once. The last owner moves the value out
+        // before its block is freed.
+        unsafe { this.release().then(|| this.0.read().value) }
+    }
+
+    /// Says whether this was the last owner.
+    ///
     /// # Safety
-    /// `self` is not used or dropped afterwards.
+    /// It is called once for each owner.
     #[inline]
-    unsafe fn release(&self) -> Option<T> {
+    unsafe fn release(&self) -> bool {
         // The only owner has nobody to race with, and saves the locked instruction.
         if !self.is_unique() {
             if self.owners().fetch_sub(1, Ordering::Release) != 1 {
-                return None;
+                return false;
             }
             fence(Ordering::Acquire);
         }
-        // SAFETY: this was the last owner, and the value is moved out before its block is freed.
-        let Inner { home, value, .. } = unsafe { self.0.read() };
-        drop(home);
-        Some(value)
+        true
     }
 }
 
@@ -93,7 +101,14 @@ impl<T> Deref for Pooled<T> {
 
 impl<T> Drop for Pooled<T> {
     fn drop(&mut self) {
-        // SAFETY: this is the last use of `self`.
-        drop(unsafe { self.release() });
+        // SAFETY: this is the last use of `self`. The last owner drops the value where it lies,
+        // which spares a large one a move, and only then frees its block.
+        unsafe {
+            if self.release() {
+                let inner = self.0.as_ptr();
+                let _home = (&raw const (*inner).home).read();
+                (&raw mut (*inner).value).drop_in_place();
+            }
+        }
     }
 }

@@ -39,8 +39,9 @@ impl Record {
 
     /// Hands `emit` each wanted gradient, with its parameter and item, in their order.
     /// There is a place in `seeds` for each output, and a missing seed counts as zeros.
+    /// It spends the record.
     pub(crate) fn backward(
-        mut self,
+        &mut self,
         seeds: &[Option<DynTensor>],
         emit: &mut dyn FnMut(usize, usize, DynTensor) -> Result<()>,
     ) -> Result<()> {
@@ -74,10 +75,11 @@ impl Record {
                     Some(buffer) => self.binding.site.run(|| {
                         let Buffer { summed_tails, dtype: held, .. } = buffer;
                         let full = self.binding.gradient_shape(param, item, summed_tails);
-                        round_to(
-                            sum_to(buffer.into_tensor(&full, held, &self.device)?, &shape)?,
-                            dtype,
-                        )
+                        let terms = buffer.into_tensor(&full, held, &self.device)?;
+                        if (&full, held) == (&shape, dtype) {
+                            return Ok(terms);
+                        }
+                        round_to(sum_to(terms, &shape)?, dtype)
                     })?,
                 };
                 if watch != Watch::Nothing {

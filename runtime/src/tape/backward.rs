@@ -1,5 +1,6 @@
 //! The backward pass: visits nodes from the newest to the oldest, without recursion.
 
+use std::cell::Cell;
 use std::collections::{BinaryHeap, HashMap};
 use std::sync::PoisonError;
 
@@ -12,25 +13,49 @@ use crate::error::{Error, Report, Result, Site};
 use crate::pooled::Pooled;
 use crate::tensor::{DynTensor, Layout, add_into, sum_to};
 
+/// A list or a table with room for more than this is not kept for the next backward.
+const MOST_SPARE: usize = 1 << 12;
+
+thread_local! {
+    // What earlier backwards left, emptied, so that a warm one never reaches the system allocator.
+    static SPARE_PASS: Cell<Option<Box<Pass>>> = const { Cell::new(None) };
+    static SPARE_LIST: Cell<Vec<(u64, DynTensor)>> = const { Cell::new(Vec::new()) };
+}
+
 /// The gradient of each node that keeps one, in falling order of id.
-pub(super) type Kept = Vec<(u64, DynTensor)>;
+#[derive(Clone, Default)]
+pub(super) struct Kept(pub(super) Vec<(u64, DynTensor)>);
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        if (1..=MOST_SPARE).contains(&self.0.capacity()) {
+            self.0.clear();
+            let _ = SPARE_LIST.try_with(|spare| spare.set(std::mem::take(&mut self.0)));
+        }
+    }
+}
 
 /// Sends each seed back from its tensor.
 pub(super) fn run(roots: &[(&DynTensor, &DynTensor)], site: Site) -> Result<Kept> {
     site.run(checks::settle)?;
-    let mut pass = Pass::default();
+    let mut pass = SPARE_PASS.try_with(Cell::take).ok().flatten().unwrap_or_default();
+    pass.kept.0 = SPARE_LIST.try_with(Cell::take).unwrap_or_default();
     for &(root, seed) in roots {
         site.run(|| check_root(root, seed))?;
         if let Some(edge) = root.origin.edge() {
             site.run(|| pass.send(edge, seed.detach()))?;
         }
     }
-    while let Some(Pending { node, seeds }) =
-        pass.order.pop().and_then(|id| pass.pending.remove(&id))
-    {
-        pass.visit(&node, seeds, site).map_err(|error| error.or_at(node.site))?;
+    while let Some(id) = pass.order.pop() {
+        if let Some(Pending { node, seeds }) = &mut pass.pending.remove(&id) {
+            pass.visit(node, seeds, site).map_err(|error| error.or_at(node.site))?;
+        }
     }
-    Ok(pass.kept)
+    let kept = std::mem::take(&mut pass.kept);
+    if pass.pending.capacity() <= MOST_SPARE {
+        let _ = SPARE_PASS.try_with(|spare| spare.set(Some(pass)));
+    }
+    Ok(kept)
 }
 
 fn check_root(root: &DynTensor, seed: &DynTensor) -> Result<()> {
@@ -99,14 +124,14 @@ impl Pass {
         Ok(())
     }
 
-    fn visit(&mut self, node: &Node, mut seeds: Seeds, caller: Site) -> Result<()> {
+    fn visit(&mut self, node: &Node, seeds: &mut Seeds, caller: Site) -> Result<()> {
         if let Rule::Op { record, items } = &node.rule {
-            let record = record.lock().unwrap_or_else(PoisonError::into_inner).take();
-            let record =
-                record.and_then(Pooled::into_inner).ok_or_else(|| spent(node.site).at(caller))?;
+            let mut record = record.lock().unwrap_or_else(PoisonError::into_inner).take();
+            let record = record.as_mut().and_then(Pooled::get_mut);
+            let record = record.ok_or_else(|| spent(node.site).at(caller))?;
             seeds.resize(record.outputs(), None);
             let mut edges = items.iter().zip(&node.edges).peekable();
-            return record.backward(&seeds, &mut |param, item, gradient| {
+            return record.backward(seeds, &mut |param, item, gradient| {
                 let edge = edges.next_if(|&(&at, _)| at == (param as u32, item as u32));
                 edge.map_or(Ok(()), |(_, edge)| self.send(edge, gradient))
             });
@@ -143,7 +168,7 @@ impl Pass {
         if let Some(edge) = node.edges.first() {
             self.send(edge, gradient.clone())?;
         }
-        self.kept.push((node.id, gradient.into_gradient()));
+        self.kept.0.push((node.id, gradient.into_gradient()));
         Ok(())
     }
 

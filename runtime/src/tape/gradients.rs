@@ -81,8 +81,9 @@ impl Gradients {
     /// [`get`](Self::get), for a tensor of any type.
     pub fn get_dyn(&self, tensor: &DynTensor) -> Option<DynTensor> {
         let id = tensor.origin.edge()?.node.id;
-        let position = self.0.binary_search_by(|(other, _)| id.cmp(other)).ok()?;
-        Some(self.0[position].1.clone())
+        let Kept(kept) = &self.0;
+        let position = kept.binary_search_by(|(other, _)| id.cmp(other)).ok()?;
+        Some(kept[position].1.clone())
     }
 }
 
@@ -111,6 +112,7 @@ fn no_gradient(tensor: &DynTensor) -> Error {
 
 impl fmt::Debug for Gradients {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.0.iter().rev().map(|(_, gradient)| gradient)).finish()
+        let Kept(kept) = &self.0;
+        f.debug_list().entries(kept.iter().rev().map(|(_, gradient)| gradient)).finish()
     }
 }

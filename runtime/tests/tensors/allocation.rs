@@ -45,3 +45,17 @@ fn warm_calls_views_and_assignments_never_reach_the_system_allocator() -> Result
     }
     Ok(())
 }
+
+#[test]
+fn a_warm_backward_never_reaches_the_system_allocator() -> Result<()> {
+    let cpu = Device::cpu();
+    let x = Tensor::<f64, _>::ones([4, 6], &cpu)?.tracked();
+    let row = Tensor::ones([1, 6], &cpu)?.tracked();
+    let work = || (((&x * &row)? + &x)?.slice(s![1..3])?.sum_all()?.backward()?).of(&row);
+    work()?;
+    let before = ALLOCATIONS.get();
+    let gradient = work()?;
+    assert_eq!(ALLOCATIONS.get(), before);
+    assert_eq!(gradient.to_vec()?, [2.0; 6]);
+    Ok(())
+}

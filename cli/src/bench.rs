@@ -3,22 +3,27 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
+use opsmith::memory;
 use opsmith_sim::{BufferCounters, SECTOR_BYTES};
 
 use crate::Result;
 use crate::call::{Call, CallFlags, Target, bytes};
 
-const WARM_UP: Duration = Duration::from_millis(50);
-const BUDGET: Duration = Duration::from_millis(350);
+/// The warm-up is this many times shorter than the sampling.
+const WARM_UP_SHARE: u32 = 7;
 /// Calls are batched until reading the clock is negligible beside them.
 const SHORTEST_SAMPLE: Duration = Duration::from_micros(50);
 const FEWEST_SAMPLES: usize = 3;
 
-pub fn report(flags: &CallFlags, json: bool) -> Result<String> {
+pub fn report(flags: &CallFlags, budget: Duration, json: bool) -> Result<String> {
     let mut call = Call::load(flags)?;
     // The first call compiles the CUDA kernels, and finds any refusal.
     sample(&mut call, 1)?;
-    if flags.device == Target::Sim { counts(&mut call, json) } else { times(&mut call, json) }
+    if flags.device == Target::Sim {
+        counts(&mut call, json)
+    } else {
+        times(&mut call, budget, json)
+    }
 }
 
 /// How long `repeats` calls take, until the device has finished them.
@@ -32,23 +37,33 @@ fn sample(call: &mut Call, repeats: u32) -> Result<Duration> {
     Ok(start.elapsed())
 }
 
-fn times(call: &mut Call, json: bool) -> Result<String> {
+/// The most memory on the CPU that one call holds beside its inputs and seeds.
+fn peak_bytes(call: &mut Call) -> Result<usize> {
+    memory::reset_peak();
+    let before = memory::usage().in_use;
+    sample(call, 1)?;
+    Ok(memory::usage().peak - before)
+}
+
+fn times(call: &mut Call, budget: Duration, json: bool) -> Result<String> {
+    let peak = peak_bytes(call)?;
     let (warming, mut repeats) = (Instant::now(), 1);
-    while warming.elapsed() < WARM_UP {
+    while warming.elapsed() < budget / WARM_UP_SHARE {
         if sample(call, repeats)? < SHORTEST_SAMPLE {
             repeats *= 2;
         }
     }
     let (start, mut seconds) = (Instant::now(), Vec::new());
-    while seconds.len() < FEWEST_SAMPLES || start.elapsed() < BUDGET {
+    while seconds.len() < FEWEST_SAMPLES || start.elapsed() < budget {
         seconds.push(sample(call, repeats)?.as_secs_f64() / f64::from(repeats));
     }
     seconds.sort_by(f64::total_cmp);
     let (least, median) = (seconds[0], seconds[seconds.len() / 2]);
     let calls = seconds.len() * repeats as usize;
     if json {
+        let peak = if call.device.is_cpu() { peak.to_string() } else { "null".to_owned() };
         return Ok(format!(
-            "{{\"median_s\": {median:e}, \"min_s\": {least:e}, \"calls\": {calls}}}\n"
+            "{{\"median_s\": {median:e}, \"min_s\": {least:e}, \"calls\": {calls}, \"peak_bytes\": {peak}}}\n"
         ));
     }
     let work = if call.tracked.is_empty() { "forward" } else { "forward and backward" };

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use opsmith::{Device, DynCall, DynTensor, Gradients, Op, ParamKind};
 
-use crate::Result;
 use crate::file::{self, Named};
 use crate::names::{self, ATTRIBUTE, Assignment, number_after};
+use crate::{Result, layout};
 
 const SEED: &str = "grad.out";
 
@@ -23,6 +23,9 @@ pub struct CallFlags {
     /// The inputs whose gradients are wanted [default: all that have one]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     wrt: Vec<String>,
+    /// Inputs to hold transposed in memory, with the same shapes and values
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    column_major: Vec<String>,
     /// Where it runs
     #[arg(long, value_enum, default_value = "cpu")]
     pub device: Target,
@@ -66,6 +69,7 @@ impl Call {
                 None => inputs.push((name, tensor)),
             }
         }
+        layout::column_major(op, &mut inputs, &flags.column_major)?;
         if seeds.is_empty() && !flags.wrt.is_empty() {
             let cause = format!("`--wrt` asks for gradients, but the file holds no `{SEED}.N`");
             return Err(format!("{}: {cause}", op.name()).into());

@@ -5,11 +5,13 @@ mod call;
 mod describe;
 mod doctor;
 mod file;
+mod layout;
 mod names;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
@@ -66,6 +68,9 @@ enum Command {
     Bench {
         #[command(flatten)]
         call: CallFlags,
+        /// How long to sample for
+        #[arg(long, value_name = "MS", default_value_t = 350)]
+        milliseconds: u32,
         /// Print one JSON object
         #[arg(long)]
         json: bool,
@@ -87,7 +92,9 @@ impl Command {
                 file::write(&out, &Call::load(&call)?.results()?)?;
                 Ok(String::new())
             }
-            Self::Bench { call, json } => bench::report(&call, json),
+            Self::Bench { call, milliseconds, json } => {
+                bench::report(&call, Duration::from_millis(milliseconds.into()), json)
+            }
             Self::Doctor => Ok(doctor::report()),
         }
     }

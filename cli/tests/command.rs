@@ -231,6 +231,23 @@ fn bench_reports_a_median() {
 }
 
 #[test]
+fn bench_reports_the_memory_that_a_call_holds() {
+    let folder = Folder::with(&[("x", vector(&[1.0; 1 << 16]))]);
+    let report = folder.says("bench neg --in in --milliseconds 1 --json");
+    let peak = report.split_once("\"peak_bytes\": ").unwrap().1.trim_end_matches("}\n");
+    assert!((1 << 18..5 << 16).contains(&peak.parse::<usize>().unwrap()), "{report}");
+}
+
+#[test]
+fn a_column_major_input_keeps_its_values() {
+    let folder = Folder::with(&[("x", floats(&[2, 3], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]))]);
+    let sums = named([("out.0", vector(&[6.0, 15.0]))]);
+    assert_eq!(folder.run("sum --attr axis=1 --column-major x"), sums);
+    folder.refuses("bench neg --in in --column-major y", "there is no input `y`");
+    product().refuses("bench mul --in in --column-major a", "`a` has rank 1");
+}
+
+#[test]
 fn bench_on_the_simulator_counts_instead() {
     let x = vector(&[1.0; 4096]);
     let folder = Folder::with(&[("x", x.clone()), ("grad.out.0", x)]);

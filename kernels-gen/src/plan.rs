@@ -33,11 +33,12 @@ pub enum Step {
     Nest(Nest),
     Cpu(Box<crate::schedule::cpu::Launch>),
     Cuda(Box<crate::schedule::cuda::Launch>),
-    /// Gives `to` the memory of `from` if their types agree and nothing else holds it. Otherwise
-    /// `copy` allocates and fills `to`.
+    /// Gives `to` the memory of `from` if the host's `condition` holds, their types agree, and nothing
+    /// else holds memory that will be written. Otherwise `copy` allocates and fills `to`.
     Adopt {
         from: BufferId,
         to: BufferId,
+        condition: Option<Value>,
         copy: Vec<Step>,
     },
     /// Refuses the call now if a kernel's check failed, so that nothing is overwritten after one.

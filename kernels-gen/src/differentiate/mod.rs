@@ -40,6 +40,7 @@ pub fn differentiate(forward: &mut Func) -> syn::Result<Func> {
     drop_repeated_checks(&mut backward, forward);
     simplify::finish(&mut backward);
     saves.keep_what_is_read(forward, &mut backward);
+    simplify::store_distinct(forward, &mut backward);
     Ok(backward)
 }
 

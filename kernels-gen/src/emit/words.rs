@@ -68,7 +68,7 @@ impl Describer<'_> {
                     self.line(depth, "for each item of the list:");
                     self.steps(body, depth + 1);
                 }
-                Step::Adopt { from, to, copy } => {
+                Step::Adopt { from, to, copy, .. } => {
                     let line = format!(
                         "{} takes over the memory of {} if it can, or else:",
                         self.printer.buffer(*to),

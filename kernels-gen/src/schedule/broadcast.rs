@@ -2,6 +2,8 @@
 //!
 //! Over the run, each input either advances or stands still, so its coordinates are worked out once
 //! a row. The gradient of one that stands still is summed over the run on the spot.
+//!
+//! On the CPU, short runs would waste the lanes, so there the whole group is one row instead.
 
 use super::on_host;
 use crate::ir::{
@@ -9,9 +11,17 @@ use crate::ir::{
     Renaming, Role, Stmt, Ty, Value, Write, any_stmt, for_each_stmt, rewrite_stmts,
 };
 use crate::plan::{Nest, Step};
+use crate::signature::{Passing, TensorParam};
+
+/// On the CPU, a gradient is summed over a run only from this length up.
+const SUMMED_RUN: i64 = 16;
+/// And only from this length up is each run a row.
+const LONG_RUN: i64 = 512;
 
 pub struct Variants {
     pub plain: Nest,
+    /// What the CPU runs instead of that, in which a row may cross the runs.
+    pub on_cpu: Option<Nest>,
     /// The nest for when some gradient is summed over the run, and the host's test for that.
     pub summing: Option<(Value, Nest)>,
 }
@@ -38,7 +48,7 @@ pub fn split_runs(
     unallocated: &[Stmt],
     steps: &mut Vec<Step>,
 ) -> Variants {
-    let unchanged = Variants { plain: nest.clone(), summing: None };
+    let unchanged = Variants { plain: nest.clone(), on_cpu: None, summing: None };
     let Some(&(position, Extent::Axis(group))) = nest.grid.last() else { return unchanged };
     let params = broadcast_params(func, group);
     let gradient_of = |func: &Func, param: usize| {
@@ -59,14 +69,18 @@ pub fn split_runs(
         return unchanged;
     }
 
+    let may_cross = may_cross_runs(func, nest, position);
     let (split, rows) = on_host(func, steps, |host| {
         let (size, run) = (host.size(Extent::Axis(group)), host.query(Query::BroadcastRun(group)));
         let run = host.with(Prim::Max, run, 1);
         let rows = host.prim(Prim::Div, [size, run]);
+        let tests = [host.query(Query::OnCuda), host.with(Prim::Ge, run, SUMMED_RUN)];
+        let may_sum = if may_cross { host.prim(Prim::Or, tests) } else { host.truth(true) };
         let stretched = params.iter().map(|&param| {
             let step = host.query(Query::BroadcastStep { param, group });
             let gradient = gradient_of(host.func, param).map(|buffer| {
-                let is_summed = host.with(Prim::Eq, step, 0);
+                let stands_still = host.with(Prim::Eq, step, 0);
+                let is_summed = host.prim(Prim::And, [stands_still, may_sum]);
                 host.func[buffer].shape = vec![Extent::Value(host.select(is_summed, rows, size))];
                 (buffer, is_summed)
             });
@@ -92,9 +106,54 @@ pub fn split_runs(
     });
     Variants {
         plain,
+        on_cpu: may_cross.then(|| crossing_runs(func, nest, split.run, steps)),
         summing: condition
             .map(|condition| (condition, Nest { grid, body: split.row_body(func, nest, true) })),
     }
+}
+
+/// Whether a buffer is an input that is always there, and is broadcast as a whole.
+pub fn is_plain(func: &Func, buffer: BufferId) -> bool {
+    let is_own = |(param, tensor): (usize, &TensorParam)| {
+        func[buffer].role == Role::Input(param) && tensor.passing == Passing::Plain
+    };
+    matches!(func[buffer].shape[..], [Extent::Broadcast(_)]) && func.signature.tensors().any(is_own)
+}
+
+/// Whether the CPU's schedule can copy a piece of each input that is stretched at `position`.
+fn may_cross_runs(func: &Func, nest: &Nest, position: Value) -> bool {
+    let mut places = Vec::new();
+    !any_stmt(&nest.body, &mut |stmt| match stmt {
+        Stmt::Let(place, Expr::Stretch { position: own, .. }) if *own == position => {
+            places.push(*place);
+            false
+        }
+        Stmt::Let(_, Expr::Load(buffer, index)) => {
+            index.iter().any(|it| places.contains(it)) && !is_plain(func, *buffer)
+        }
+        Stmt::Store(store) => store.write != Write::Once,
+        _ => false,
+    })
+}
+
+/// The nest over rows that are each one long run, or over one row of all the short ones.
+fn crossing_runs(func: &mut Func, nest: &Nest, run: Value, steps: &mut Vec<Step>) -> Nest {
+    let mut grid = nest.grid.clone();
+    let (position, group) = grid.remove(grid.len() - 1);
+    let (rows, length) = on_host(func, steps, |host| {
+        let (size, is_long) = (host.size(group), host.with(Prim::Ge, run, LONG_RUN));
+        let whole = host.with(Prim::Max, size, 1);
+        let length = host.select(is_long, run, whole);
+        (host.prim(Prim::Div, [size, length]), length)
+    });
+    let [row, var] = ["row", "i"].map(|name| func.new_value(Ty::I64, Some(name)));
+    grid.extend([(row, Extent::Value(rows)), (var, Extent::Value(length))]);
+    let mut builder = Builder::new(func);
+    let first = builder.prim(Prim::Mul, [row, length]);
+    builder.push(Stmt::Let(position, Expr::Prim(Prim::Add, vec![first, var])));
+    builder.block.extend(nest.body.iter().cloned());
+    let body = builder.take();
+    Nest { grid, body: Renaming::default().block(func, &body) }
 }
 
 fn broadcast_params(func: &Func, group: AxisId) -> Vec<usize> {

@@ -16,8 +16,8 @@ pub mod split;
 pub mod unit;
 mod unrounded;
 
-use crate::ir::{Builder, Func, Query, Role, Stmt};
-use crate::plan::{Plan, Step};
+use crate::ir::{Builder, Expr, Func, Query, Role, Stmt};
+use crate::plan::{Nest, Plan, Step};
 use crate::{lower, simplify};
 
 /// `func` is what [`shapes::split_off`] left.
@@ -33,7 +33,8 @@ pub fn forward(mut func: Func) -> Plan {
     Plan { func, steps }
 }
 
-pub fn backward(func: Func) -> Plan {
+pub fn backward(mut func: Func) -> Plan {
+    reuse::separate_copies(&mut func);
     schedule(func, "backward")
 }
 
@@ -45,25 +46,37 @@ fn schedule(mut func: Func, direction: &str) -> Plan {
     let mut steps = outline::outline(&mut func, &guards);
     unrounded::keep_terms_wide(&mut func, &mut steps);
     lifetimes::free_after_last_use(&func, &mut steps);
-    let mut steps = for_devices(&mut func, steps);
+    let mut steps = for_devices(&mut func, steps, None);
     name_kernels(&mut steps, direction, &mut [0; 2]);
     Plan { func, steps }
 }
 
-fn for_devices(func: &mut Func, steps: Vec<Step>) -> Vec<Step> {
-    let mut scheduled = Vec::new();
+type Scheduler = fn(&mut Func, &Nest) -> Vec<Step>;
+
+const DEVICES: [Scheduler; 2] = [cuda::schedule, cpu::schedule];
+
+/// `device` is the only one that the steps can run on, if a branch around them says so.
+fn for_devices(func: &mut Func, steps: Vec<Step>, device: Option<Scheduler>) -> Vec<Step> {
+    let (mut scheduled, mut on_cuda) = (Vec::new(), Vec::new());
     for mut step in steps {
-        for inner in step.blocks_mut() {
-            *inner = for_devices(func, std::mem::take(inner));
+        let picks = matches!(step, Step::If { condition, .. } if on_cuda.contains(&condition));
+        for (side, inner) in step.blocks_mut().iter_mut().enumerate() {
+            let device = if picks { Some(DEVICES[side]) } else { device };
+            *inner = for_devices(func, std::mem::take(inner), device);
         }
-        if let Step::Nest(nest) = &step {
-            let condition = on_host(func, &mut scheduled, |host| host.query(Query::OnCuda));
-            step = Step::If {
-                condition,
-                arms: [cuda::schedule(func, nest), cpu::schedule(func, nest)],
-            };
+        match (step, device) {
+            (Step::Nest(nest), Some(schedule)) => scheduled.extend(schedule(func, &nest)),
+            (Step::Nest(nest), None) => {
+                let condition = on_host(func, &mut scheduled, |host| host.query(Query::OnCuda));
+                scheduled.push(Step::If { condition, arms: DEVICES.map(|it| it(func, &nest)) });
+            }
+            (step, _) => {
+                if let Step::Host(Stmt::Let(flag, Expr::Query(Query::OnCuda))) = step {
+                    on_cuda.push(flag);
+                }
+                scheduled.push(step);
+            }
         }
-        scheduled.push(step);
     }
     scheduled
 }

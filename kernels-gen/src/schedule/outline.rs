@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, HashSet};
 use super::peel::{guarded_arm, peel, sole_work};
 use super::{broadcast, collapse, on_host, reuse};
 use crate::ir::{
-    Block, Branch, BufferId, Builder, Expr, Extent, Fault, Func, Literal, Needs, Prim, Range,
-    Renaming, Stmt, Ty, Value, Write, for_each_stmt, for_each_stmt_mut, retain_stmts,
+    Block, Branch, BufferId, Builder, Expr, Extent, Fault, Func, Literal, Needs, Prim, Query,
+    Range, Renaming, Stmt, Ty, Value, Write, for_each_stmt, for_each_stmt_mut, retain_stmts,
 };
 use crate::plan::{Nest, Step};
 use crate::signature::Passing;
@@ -17,10 +17,12 @@ use crate::simplify::HostValues;
 
 /// `guards` holds the condition under which each optional buffer is allocated.
 pub fn outline(func: &mut Func, guards: &BTreeMap<BufferId, Value>) -> Vec<Step> {
+    let read_only = reuse::read_only(func);
     let body = std::mem::take(&mut func.body);
     let mut outliner = Outliner {
         func,
         guards,
+        read_only,
         host: HostValues::default(),
         levels: Vec::new(),
         unallocated: Vec::new(),
@@ -31,6 +33,7 @@ pub fn outline(func: &mut Func, guards: &BTreeMap<BufferId, Value>) -> Vec<Step>
 struct Outliner<'a> {
     func: &'a mut Func,
     guards: &'a BTreeMap<BufferId, Value>,
+    read_only: Vec<BufferId>,
     host: HostValues,
     levels: Vec<Level>,
     /// Allocations wait for the first use, which may find memory to take over instead.
@@ -190,7 +193,10 @@ impl Outliner<'_> {
             Nest { grid: Vec::new(), body: Renaming::default().block(self.func, &block) };
         self.lift_host_values(&mut nest, None, steps);
         let guard = self.peel(&mut nest, steps);
-        let variants = broadcast::split_runs(self.func, &nest, &self.unallocated, steps);
+        let shared = reuse::shared(self.func, &nest, &self.read_only, steps);
+        // The runtime sums a seed that it shares, so such a gradient is not split into runs.
+        let shrinkable = if shared.is_some() { &[][..] } else { &self.unallocated };
+        let variants = broadcast::split_runs(self.func, &nest, shrinkable, steps);
         let block = nest.to_block();
 
         let waiting: Vec<_> = self
@@ -201,7 +207,9 @@ impl Outliner<'_> {
             .collect();
         let scalars: Block =
             self.levels.iter().flat_map(|level| level.scalars.iter().cloned()).collect();
-        let takeovers = if self.levels.len() == 1 && variants.summing.is_none() {
+        let takeovers = if let Some(shared) = shared.filter(|it| waiting.contains(&it.pairs[0].1)) {
+            shared
+        } else if self.levels.len() == 1 && variants.summing.is_none() {
             reuse::find(self.func, &nest, &waiting, &scalars, later)
         } else {
             reuse::Takeovers::default()
@@ -212,6 +220,11 @@ impl Outliner<'_> {
             steps.push(Step::Settle);
         }
         let mut work = self.launch(variants.plain);
+        if let Some(on_cpu) = variants.on_cpu {
+            let arms = [std::mem::take(&mut work), self.launch(on_cpu)];
+            let condition = on_host(self.func, &mut work, |host| host.query(Query::OnCuda));
+            work.push(Step::If { condition, arms });
+        }
         if let Some((condition, summing)) = variants.summing {
             work = vec![Step::If { condition, arms: [self.launch(summing), work] }];
         }
@@ -222,7 +235,7 @@ impl Outliner<'_> {
             if takeovers.is_copy {
                 copy.append(&mut work);
             }
-            adoptions.push(Step::Adopt { from, to, copy });
+            adoptions.push(Step::Adopt { from, to, condition: takeovers.condition, copy });
         }
         self.allocate(steps, |buffer| block.iter().any(|stmt| mentions(stmt, buffer)));
         adoptions.append(&mut work);

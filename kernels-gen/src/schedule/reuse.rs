@@ -1,9 +1,16 @@
 //! Finds buffers that can take over the memory of another: the end of a plain copy, and the new
-//! value of a `&mut` parameter.
+//! value of a `&mut` parameter. A copy that is never changed may share the caller's.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::analysis::access;
-use crate::ir::{Block, BufferId, Expr, Func, Needs, Role, Stmt, Write, any_stmt, for_each_stmt};
-use crate::plan::Nest;
+use super::on_host;
+use crate::ir::{
+    Block, BufferId, Builder, Expr, Extent, Func, Needs, Prim, Range, Role, Stmt, Store, Value,
+    Write, any_stmt, for_each_stmt, retain_stmts, routes,
+};
+use crate::plan::{Nest, Step};
+use crate::simplify::{Definitions, remove_dead};
 
 #[derive(Default)]
 pub struct Takeovers {
@@ -11,6 +18,8 @@ pub struct Takeovers {
     pub pairs: Vec<(BufferId, BufferId)>,
     /// Whether the nest is a copy, and has nothing left to do after its takeover.
     pub is_copy: bool,
+    /// What the host must find true as well.
+    pub condition: Option<Value>,
     /// Checks that must pass first, so that a refused call leaves the parameter as it was.
     pub checks_first: Option<Block>,
 }
@@ -63,25 +72,118 @@ pub fn find(
         }
         checks_first = Some(checks);
     }
-    Takeovers { is_copy: copy.is_some() && !pairs.is_empty(), pairs, checks_first }
+    Takeovers { is_copy: copy.is_some() && !pairs.is_empty(), pairs, condition: None, checks_first }
+}
+
+/// Gives a gradient that is a plain copy of a seed a loop of its own, which may never have to run.
+pub fn separate_copies(func: &mut Func) {
+    let (definitions, mut copies) = (Definitions::of(func), Vec::new());
+    for gradient in read_only(func) {
+        let found = routes(&func.body, |stmt| stmt.written() == Some(gradient));
+        let Some((route, store)) = found.first().and_then(|it| Some((it, it.store()?))) else {
+            continue;
+        };
+        let Some(Expr::Load(seed, index)) = definitions.get(store.value) else { continue };
+        let axes = index.iter().zip(&func[gradient].shape);
+        let is_whole = !route.is_conditional()
+            && axes
+                .map(|(&var, &it)| (var, Range::Over(it)))
+                .eq(route.loops().map(|it| (it.var, it.range)));
+        if matches!((func[*seed].role, func[gradient].role), (Role::Seed(_), Role::Gradient(_)))
+            && (index, &func[*seed].shape) == (&store.index, &func[gradient].shape)
+            && is_whole
+            && store.write == Write::Once
+        {
+            copies.push((*seed, gradient));
+        }
+    }
+    for &(seed, gradient) in &copies {
+        retain_stmts(&mut func.body, &mut |stmt| stmt.written() != Some(gradient));
+        let mut builder = Builder::new(func);
+        builder.copy(seed, gradient, Write::Once);
+        let copy = builder.take();
+        func.body.extend(copy);
+    }
+    if !copies.is_empty() {
+        remove_dead(func);
+    }
+}
+
+/// The buffers that have one store, and that only the runtime reads: gradients, and the inputs of primitives.
+pub fn read_only(func: &Func) -> Vec<BufferId> {
+    let (mut stores, mut loaded) = (BTreeMap::<BufferId, usize>::new(), BTreeSet::new());
+    for_each_stmt(&func.body, &mut |stmt| {
+        stmt.written().into_iter().for_each(|buffer| *stores.entry(buffer).or_default() += 1);
+        loaded.extend(stmt.read().filter(|_| !stmt.has_intrinsic()));
+    });
+    stores.retain(|buffer, count| {
+        let is_free = matches!(func[*buffer].role, Role::Gradient(_) | Role::Local);
+        *count == 1 && is_free && !func.is_list(*buffer) && !loaded.contains(buffer)
+    });
+    stores.into_keys().collect()
+}
+
+/// The takeover of an input or a seed, if the nest only copies that to one of the `read_only`. With
+/// the axes in another order, the host tests that only those of size 1 have moved.
+pub fn shared(
+    func: &mut Func,
+    nest: &Nest,
+    read_only: &[BufferId],
+    steps: &mut Vec<Step>,
+) -> Option<Takeovers> {
+    let (from, index, store) = lone_copy(nest)?;
+    let is_kept = |param| func.signature.outputs.iter().all(|it| it.updates != Some(param));
+    let is_fit = match func[from].role {
+        Role::Input(param) => func[store.buffer].role == Role::Local && is_kept(param),
+        role => matches!(role, Role::Seed(_)),
+    };
+    if !is_fit || func.is_list(from) || !read_only.contains(&store.buffer) {
+        return None;
+    }
+    let axes = |buffer: BufferId, index: &[Value]| -> Vec<(Value, Extent)> {
+        index.iter().copied().zip(func[buffer].shape.iter().copied()).collect()
+    };
+    let (source, target) = (axes(from, index), axes(store.buffer, &store.index));
+    let is_whole =
+        |axes: &[_]| axes.len() == nest.grid.len() && nest.grid.iter().all(|it| axes.contains(it));
+    if !is_whole(&source) || !is_whole(&target) {
+        return None;
+    }
+    let place = |axis: &(Value, Extent)| target.iter().position(|it| it == axis);
+    let condition = on_host(func, steps, |host| {
+        let mut tests = Vec::new();
+        for (at, outer) in source.iter().enumerate() {
+            for inner in source[at + 1..].iter().filter(|inner| place(inner) < place(outer)) {
+                let sizes = [outer.1, inner.1].map(|extent| host.size(extent));
+                let least = host.prim(Prim::Min, sizes);
+                tests.push(host.with(Prim::Le, least, 1));
+            }
+        }
+        host.combine(Prim::And, tests)
+    });
+    let pairs = vec![(from, store.buffer)];
+    Some(Takeovers { pairs, is_copy: true, condition, checks_first: None })
+}
+
+/// The buffer and the index that are loaded, and the store, if the nest only moves elements.
+fn lone_copy(nest: &Nest) -> Option<(BufferId, &[Value], &Store)> {
+    let mut work = nest.body.iter().filter(|stmt| !matches!(stmt, Stmt::Let(_, Expr::Literal(_))));
+    let (Stmt::Let(element, Expr::Load(from, index)), Stmt::Store(store), None) =
+        (work.next()?, work.next()?, work.next())
+    else {
+        return None;
+    };
+    (store.value == *element && store.write == Write::Once).then_some((*from, index, store))
 }
 
 /// The two ends, if all that the nest does is to copy one buffer whole.
 fn plain_copy(func: &Func, nest: &Nest) -> Option<(BufferId, BufferId)> {
-    let mut work = nest.body.iter().filter(|stmt| !matches!(stmt, Stmt::Let(_, Expr::Literal(_))));
-    let (Stmt::Let(element, Expr::Load(from, index)), Stmt::Store(store)) =
-        (work.next()?, work.next()?)
-    else {
-        return None;
-    };
-    let is_same = store.value == *element
-        && store.index == *index
-        && store.write == Write::Once
-        && work.next().is_none();
+    let (from, index, store) = lone_copy(nest)?;
+    let is_same = store.index == index;
     let is_whole =
-        nest.grid.iter().copied().eq(index.iter().copied().zip(func[*from].shape.iter().copied()));
-    (is_same && is_whole && func[*from].shape == func[store.buffer].shape)
-        .then_some((*from, store.buffer))
+        nest.grid.iter().copied().eq(index.iter().copied().zip(func[from].shape.iter().copied()));
+    (is_same && is_whole && func[from].shape == func[store.buffer].shape)
+        .then_some((from, store.buffer))
 }
 
 /// Whether each element of `from` is read only by the position that then stores it in `to`.

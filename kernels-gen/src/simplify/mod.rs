@@ -4,6 +4,7 @@ mod axes;
 mod bounds;
 mod dead;
 mod destination;
+mod distinct;
 mod factor;
 mod fuse;
 mod gather;
@@ -16,6 +17,7 @@ mod sink;
 
 pub(crate) use axes::{HostValues, bind_early};
 pub(crate) use dead::remove_dead;
+pub(crate) use distinct::store_distinct;
 pub(crate) use number::{Stage, number};
 pub(crate) use sink::sink;
 

@@ -9,6 +9,7 @@ use super::watch::Watch;
 use crate::device::Device;
 use crate::element::DType;
 use crate::error::{Error, Result};
+use crate::rank::MAX_RANK;
 use crate::tensor::{DynTensor, Layout, Storage, bytes_of};
 
 /// The width of a GPU's widest load.
@@ -247,7 +248,8 @@ impl<'a> Frame<'a> {
         if let Some((_, buffer)) = self.buffers.tables.iter().find(|(key, _)| *key == table) {
             return Ok(buffer.address);
         }
-        let positions = 0..self.table_length(table) as i64;
+        // Kernels may read a group's table whole, whatever its rank.
+        let positions = 0..self.table_length(table).max(MAX_RANK) as i64;
         let words: SmallVec<[i64; 16]> = positions.map(|at| self.lookup(table, at)).collect();
         let buffer = Buffer::of_words(self.device, &words)?;
         let address = buffer.address;
@@ -264,7 +266,8 @@ impl<'a> Frame<'a> {
     /// Gives `to` the memory of `from`, which keeps its address, and says whether it could.
     ///
     /// A local or saved buffer goes to an output or a gradient of its type. A `&mut` input goes to
-    /// its output, or to the local that will become that, if nothing else holds its memory.
+    /// its output, or to the local that will become that, if nothing else holds its memory. Any
+    /// other input, or a seed, is shared with a buffer that is never written.
     ///
     /// # Errors
     /// If a dense copy of the input cannot be made.
@@ -272,7 +275,8 @@ impl<'a> Frame<'a> {
         let interface = self.binding.interface;
         let buffer = match from {
             Slot::Local(_) | Slot::Saved(_) => self.buffers.get(from).cloned(),
-            Slot::Input(param) => self.writable_input(param)?,
+            Slot::Input(param) if interface.is_mutable(param) => self.writable_input(param)?,
+            Slot::Input(_) | Slot::Seed(_) => self.shared(from)?,
             _ => None,
         };
         let Some(buffer) = buffer else { return Ok(false) };
@@ -295,6 +299,19 @@ impl<'a> Frame<'a> {
             self.buffers.put(to, buffer);
         }
         Ok(fits)
+    }
+
+    /// The dense form of an input or a seed, if it is aligned as a buffer of the call's own would be.
+    fn shared(&mut self, slot: Slot) -> Result<Option<Buffer>> {
+        if !self.aligned(slot)? {
+            return Ok(None);
+        }
+        let tensor = match slot {
+            Slot::Input(param) => self.input(param).first(),
+            Slot::Seed(output) => self.seeds.get(output).and_then(Option::as_ref),
+            _ => None,
+        };
+        self.buffers.get(slot).cloned().map(Ok).or_else(|| tensor.map(Buffer::of)).transpose()
     }
 
     fn writable_input(&mut self, param: usize) -> Result<Option<Buffer>> {

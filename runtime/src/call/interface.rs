@@ -207,6 +207,10 @@ impl Interface {
         self.params[param].tensor().is_some_and(|tensor| matches!(tensor.passing, Passing::List(_)))
     }
 
+    pub(super) fn is_mutable(&self, param: usize) -> bool {
+        self.params[param].tensor().is_some_and(|tensor| tensor.passing == Passing::Mutable)
+    }
+
     /// `x`, or `xs[3]`.
     pub(super) fn item_name(&self, param: usize, item: usize) -> String {
         let name = self.params[param].name;

@@ -29,6 +29,11 @@ pub trait Simd: Copy + 'static {
     unsafe fn first_lanes(count: usize) -> V<Self, bool>;
     /// Bit `i` is lane `i`.
     unsafe fn mask_bits(mask: V<Self, bool>) -> u32;
+    /// Whether every lane is true.
+    #[inline(always)]
+    unsafe fn all_lanes(mask: V<Self, bool>) -> bool {
+        mask.bits() == const { (1 << Self::LANES) - 1 }
+    }
     /// Shifts zeros in from the left. `count` is in `0..32`.
     unsafe fn shr_unsigned(a: V<Self, i32>, count: V<Self, i32>) -> V<Self, i32>;
 
@@ -148,6 +153,7 @@ pub trait Register<S: Simd, C: Lane>: Copy {
         /// `a` where `mask` is true, else 0.
         fn or_zero(mask: V<S, bool>, a: V<S, C>) -> V<S, C> { mask.select(a, V::int(0)) }
         fn mul_add(a: V<S, C>, b: V<S, C>, c: V<S, C>) -> V<S, C> { a.mul(b).add(c) }
+        fn ln_1p_of_fraction(a: V<S, C>) -> V<S, C> { a.ln_1p() }
         fn powf(a: V<S, C>, b: V<S, C>) -> V<S, C> { per_lane::zip(a, b, f64::powf) }
         fn atan2(a: V<S, C>, b: V<S, C>) -> V<S, C> { per_lane::zip(a, b, f64::atan2) }
         fn hypot(a: V<S, C>, b: V<S, C>) -> V<S, C> { per_lane::zip(a, b, f64::hypot) }

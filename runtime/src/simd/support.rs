@@ -95,25 +95,6 @@ pub fn power_of_two(count: i64) -> i64 {
     (count.clamp(1, 1 << 62) as u64).next_power_of_two() as i64
 }
 
-/// Where a position of a group lies in an input that is broadcast over it.
-///
-/// # Safety
-///
-/// `layout` holds a count, then that many pairs of a size and a stride, innermost first.
-#[inline]
-pub unsafe fn stretched(layout: *const u64, position: i64) -> i64 {
-    // SAFETY: the caller's promise.
-    let pairs =
-        unsafe { std::slice::from_raw_parts(layout.add(1).cast::<[u64; 2]>(), *layout as usize) };
-    let (mut rest, mut offset) = (position as u64, 0u64);
-    for &[size, stride] in pairs {
-        let outer = if rest < size { 0 } else { rest / size.max(1) };
-        offset = offset.wrapping_add((rest - outer * size).wrapping_mul(stride));
-        rest = outer;
-    }
-    offset as i64
-}
-
 /// The lanes that are set in a mask's bits, lowest first.
 pub struct LanesOf(pub u32);
 
@@ -203,6 +184,29 @@ impl<S: Simd, C: Lane> V<S, C> {
     ) {
         // SAFETY: the caller's promise.
         unsafe { if streams { self.stream(ptr, active) } else { self.store(ptr, active) } }
+    }
+
+    /// A `put` of what was loaded from `source`. A half type is copied, not widened and rounded.
+    ///
+    /// # Safety
+    ///
+    /// As for that, and `source` must be readable in the active lanes, and apart from `ptr`.
+    #[inline(always)]
+    pub unsafe fn put_loaded<T: Element<Compute = C>>(
+        self,
+        source: *const T,
+        ptr: *mut T,
+        active: impl Active<S>,
+        streams: bool,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if const { size_of::<T>() == 2 } && !streams && active.is_all() {
+                ptr.copy_from_nonoverlapping(source, S::LANES);
+            } else {
+                self.put(ptr, active, streams);
+            }
+        }
     }
 }
 

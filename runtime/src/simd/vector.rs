@@ -124,6 +124,8 @@ impl<S: Simd, C: Lane> V<S, C> {
         pub fn log2() -> Self;
         pub fn log10() -> Self;
         pub fn ln_1p() -> Self;
+        /// Quicker, for lanes in `0..=1`.
+        pub fn ln_1p_of_fraction() -> Self;
         pub fn sin() -> Self;
         pub fn cos() -> Self;
         pub fn tan() -> Self;
@@ -251,7 +253,8 @@ impl<S: Simd> V<S, bool> {
     /// Whether every lane is true.
     #[inline(always)]
     pub fn all(self) -> bool {
-        self.bits() == const { (1 << S::LANES) - 1 }
+        // SAFETY: `S` is only ever a level that this CPU has.
+        unsafe { S::all_lanes(self) }
     }
 }
 

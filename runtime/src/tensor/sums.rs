@@ -43,11 +43,21 @@ pub(crate) fn round_to(tensor: DynTensor, dtype: DType) -> Result<DynTensor> {
     unwatched(|| apply(entry, SITE, &mut [Arg::Tensors(from_ref(&tensor))]))
 }
 
-/// Sums over the axes that have size 1 in `shape`, in one step, so that a half type rounds once.
-pub(crate) fn sum_to(tensor: DynTensor, shape: &[usize]) -> Result<DynTensor> {
-    if tensor.shape() == shape {
-        return Ok(tensor);
+/// Sums over the axes that have size 1 in `shape`.
+///
+/// Neighbours are summed where they lie, the last first. A half type takes one step, to round once.
+pub(crate) fn sum_to(mut tensor: DynTensor, shape: &[usize]) -> Result<DynTensor> {
+    while let Some(last) = (0..shape.len()).rfind(|&axis| tensor.shape()[axis] != shape[axis]) {
+        let is_wide = tensor.dtype == tensor.dtype.compute();
+        let kept = shape[..last].iter().rposition(|&size| size != 1 && is_wide).unwrap_or(0);
+        let mut step = Dims::from_slice(&tensor.shape()[..kept]);
+        step.extend_from_slice(&shape[kept..]);
+        tensor = sum_at_once(&tensor, &step)?;
     }
+    Ok(tensor)
+}
+
+fn sum_at_once(tensor: &DynTensor, shape: &[usize]) -> Result<DynTensor> {
     let full = tensor.shape();
     let (mut order, summed): (Dims, Dims) =
         (0..full.len()).partition(|&axis| full[axis] == shape[axis]);

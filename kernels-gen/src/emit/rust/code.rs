@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use crate::ir::{BufferId, DType, Expr, Extent, Func, Ty, Value};
 use crate::plan::Argument;
 use crate::schedule::analysis::Variation;
-use crate::schedule::cpu::Lookahead;
+use crate::schedule::cpu::Fetch;
 use crate::signature::Signature;
 
 /// Words that generated code uses itself.
@@ -20,6 +20,7 @@ const RESERVED: &[&str] = &[
     "scratch",
     "steps",
     "stretched",
+    "stretched_run",
     "task",
     "to_word",
     "walk",
@@ -73,7 +74,11 @@ pub struct Code<'a> {
     /// Short rows that are already in registers.
     pub rows: Vec<(BufferId, Vec<Value>, String)>,
     pub streams: Option<Value>,
-    pub lookahead: Option<&'a Lookahead>,
+    pub fetches: &'a [Fetch],
+    /// The kernel's own buffers that stand for a piece of a broadcast input.
+    pub runs: &'a [BufferId],
+    /// The names of the divisors that were prepared, by what they divide by.
+    pub divisors: HashMap<Argument, String>,
     taken: HashSet<String>,
 }
 
@@ -91,7 +96,9 @@ impl<'a> Code<'a> {
             lanes: None,
             rows: Vec::new(),
             streams: None,
-            lookahead: None,
+            fetches: &[],
+            runs: &[],
+            divisors: HashMap::new(),
             taken: RESERVED.iter().map(|&word| word.to_owned()).collect(),
         }
     }

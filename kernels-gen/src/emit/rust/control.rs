@@ -15,6 +15,7 @@ impl Code<'_> {
                 Stmt::Let(value, expr) => self.define(*value, expr),
                 Stmt::Store(store) => self.store(store, block),
                 Stmt::For(each) if self.transpose(each).is_some() => {}
+                Stmt::For(each) if self.stretched_run(each).is_some() => {}
                 Stmt::For(each) => self.each(each),
                 Stmt::If(branch) if self.varies(branch.condition) => self.masked_branch(branch),
                 Stmt::If(branch) => self.branch(branch),
@@ -58,11 +59,11 @@ impl Code<'_> {
             let head =
                 self.head_length(each).map_or_else(String::new, |head| format!("head = {head}, "));
             self.line(format!("{copies}!(S, {range}, {head}|{var}, active| {{"));
-            self.look_ahead(each);
         } else {
             self.line(format!("for {var} in {range} {{"));
         }
         self.block(&each.body);
+        self.fetch_ahead(each);
         for (fold, name) in each.folds.iter().zip(&accumulators) {
             let position =
                 if fold.monoid.gives_position() { format!("{var}, ") } else { String::new() };

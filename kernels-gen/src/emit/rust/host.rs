@@ -70,7 +70,9 @@ fn needed_values(plan: &Plan) -> HashSet<Value> {
                 stmt.allocated().map_or_else(Vec::new, |buffer| sizes(&plan.func[buffer].shape)),
             );
         }),
-        Step::If { condition, .. } => pending.push(*condition),
+        Step::If { condition, .. } | Step::Adopt { condition: Some(condition), .. } => {
+            pending.push(*condition)
+        }
         Step::Cpu(launch) => pending.extend(passed(&launch.arguments).into_iter().chain([
             launch.rows,
             launch.work,
@@ -133,15 +135,11 @@ impl Host<'_> {
                 );
                 self.nested(&head, body);
             }
-            Step::Adopt { from, to, copy } => {
-                self.nested(
-                    &format!(
-                        "if !frame.adopt({}, {})? {{",
-                        self.code.slot(*from),
-                        self.code.slot(*to)
-                    ),
-                    copy,
-                );
+            Step::Adopt { from, to, condition, copy } => {
+                let unfit = condition.map(|fits| format!("!{} || ", self.code.plain(fits)));
+                let [from, to] = [*from, *to].map(|buffer| self.code.slot(buffer));
+                let unfit = unfit.unwrap_or_default();
+                self.nested(&format!("if {unfit}!frame.adopt({from}, {to})? {{"), copy);
             }
             Step::Settle => self.code.line("frame.settle()?;"),
             Step::Free(buffer) => {

@@ -38,7 +38,7 @@ pub fn print(func: &Func, launch: &Launch) -> String {
     let whole: Vec<_> = kernel.prologue.iter().chain(&kernel.body).cloned().collect();
     let mut code = Code::new(func, false);
     (code.whole, code.vector_loops, code.streams) = (&whole, launch.lanes.clone(), launch.streams);
-    code.lookahead = launch.lookahead.as_ref();
+    (code.fetches, code.runs) = (&kernel.fetches, &kernel.runs);
 
     let (name, Generics { names, bounds, marker }) =
         (type_name(launch), Generics::of(&func.signature));
@@ -50,6 +50,7 @@ pub fn print(func: &Func, launch: &Launch) -> String {
     code.line("#[inline(always)]\n#[allow(unused_variables, unused_parens, unused_braces, unused_comparisons)]");
     code.line("unsafe fn run<S: Simd>(args: *const u64, task: &Task) { unsafe {");
     code.unpack(&launch.arguments);
+    code.prepare_divisors(&launch.arguments);
     code.reserve_scratch(&whole);
     code.block(&kernel.prologue);
 

@@ -2,7 +2,7 @@
 
 use super::code::{Code, Form};
 use crate::ir::{
-    BufferId, Expr, Extent, Literal, Loop, Needs, Stmt, Store, Table, Value, Write, routes,
+    BufferId, Expr, Extent, Literal, Loop, Needs, Role, Stmt, Store, Table, Value, Write, routes,
 };
 use crate::plan::Argument;
 use crate::schedule::analysis::Stride;
@@ -184,6 +184,7 @@ impl Code<'_> {
                 "for lane in LanesOf(Active::<S>::mask({active}).bits()) {{ {new}.store({place}, All); }}"
             )
         };
+        let source = self.moved_from(store).unwrap_or_default();
         let line = match lanes {
             Lanes::Single if self.lanes.is_none() => {
                 format!(
@@ -195,6 +196,11 @@ impl Code<'_> {
                 )
             }
             Lanes::Single => by_lane(address),
+            Lanes::Adjacent if !source.is_empty() => {
+                let streams = self.streams.filter(|_| self.func.may_stream(store.buffer));
+                let streams = streams.map_or_else(|| "false".to_owned(), |it| self.plain(it));
+                format!("{value}.put_loaded({source}, {address}, {active}, {streams});")
+            }
             Lanes::Adjacent => match self
                 .streams
                 .filter(|_| combine.is_none() && self.func.may_stream(store.buffer))
@@ -248,6 +254,18 @@ impl Code<'_> {
         self.line(line);
     }
 
+    /// The address that a store's value was loaded from, if that is an input of the same stored type.
+    fn moved_from(&self, store: &Store) -> Option<String> {
+        let Expr::Load(from, index) = self.definitions.get(&store.value)? else { return None };
+        let (source, target) = (&self.func[*from], &self.func[store.buffer]);
+        let updates = self.func.signature.outputs.iter().any(|output| output.updates.is_some());
+        let is_move = matches!(source.role, Role::Input(_) | Role::Seed(_))
+            && target.role.is_external()
+            && (source.ty, store.write, updates) == (target.ty, Write::Once, false);
+        let (lanes, address) = is_move.then(|| self.lanes_of(*from, index))?;
+        matches!(lanes, Lanes::Adjacent).then_some(address)
+    }
+
     /// How many positions a vector loop takes first, so that its streamed stores are aligned. A loop
     /// with a fold starts where it does, since the order of a sum must not depend on an address.
     pub fn head_length(&mut self, each: &Loop) -> Option<String> {
@@ -278,14 +296,14 @@ impl Code<'_> {
         Some(std::mem::replace(&mut self.text, outside))
     }
 
-    pub fn look_ahead(&mut self, each: &Loop) {
-        let Some(ahead) = self.lookahead.filter(|ahead| ahead.during == each.var) else { return };
-        for (buffer, index) in &ahead.rows {
-            self.line(format!(
-                "prefetch(element({}, ({}).end));",
-                self.address(*buffer, index, |_| false),
-                self.range(each.range)
-            ));
+    pub fn fetch_ahead(&mut self, each: &Loop) {
+        let is_vector = self.vector_loops.contains(&each.var);
+        for fetch in self.fetches.iter().filter(|fetch| is_vector && fetch.during == each.var) {
+            let range = self.range(each.range);
+            let length = || format!("({range}).end - ({range}).start");
+            let ahead = fetch.ahead.map_or_else(length, |ahead| self.plain(ahead));
+            let address = self.address(fetch.buffer, &fetch.index, |_| false);
+            self.line(format!("prefetch(element({address}, {ahead}));"));
         }
     }
 

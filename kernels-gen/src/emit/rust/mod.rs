@@ -4,9 +4,12 @@
 
 mod code;
 mod control;
+mod divisors;
 mod host;
 mod kernel;
 mod memory;
+mod ranges;
+mod runs;
 mod scalar;
 mod transpose;
 

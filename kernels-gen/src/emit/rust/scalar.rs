@@ -113,7 +113,8 @@ impl Code<'_> {
     }
 
     fn prim(&self, prim: Prim, operands: &[Value], ty: Ty, form: Form) -> String {
-        if let Some(plain) = self.plain_prim(prim, operands).filter(|_| form == Form::Plain) {
+        let plain = || self.prepared_division(prim, operands).or(self.plain_prim(prim, operands));
+        if let Some(plain) = (form == Form::Plain).then(plain).flatten() {
             return plain;
         }
         let held = if form == Form::Lanes { Form::Lanes } else { Form::One };
@@ -128,6 +129,9 @@ impl Code<'_> {
             }
             (Prim::Select, &[test, ..]) if !self.varies(test) => {
                 format!("(if {} {{ {} }} else {{ {} }})", self.plain(test), parts[1], parts[2])
+            }
+            (Prim::Ln1p, &[a]) if self.is_fraction(a) => {
+                format!("{}.ln_1p_of_fraction()", parts[0])
             }
             (Prim::Cast, _) => format!("{}.cast::<{}>()", parts[0], self.compute_type(ty)),
             (Prim::Uniform, _) => {

@@ -7,10 +7,10 @@ use crate::ir::{
     BufferId, Builder, Expr, Func, Loop, Prim, Query, Range, Route, Stmt, Value, Write, routes,
 };
 use crate::plan::Nest;
-use crate::schedule::analysis::cost;
+use crate::schedule::analysis::{Stride, Variation, cost};
 
 /// A result of this many bytes would only push other data out of the cache.
-const STREAM_BYTES: i64 = 6 << 20;
+const STREAM_BYTES: i64 = 12 << 20;
 /// In a shorter run, too many cache lines are shared with the next unless it fills whole lines.
 const STREAM_RUN_BYTES: i64 = 2048;
 const LINE_BYTES: i64 = 64;
@@ -22,11 +22,12 @@ pub fn streams(host: &mut Builder, nest: &Nest) -> Option<Value> {
     let mut runs = BTreeMap::new();
     for route in routes(&block, is_result) {
         let Some(store) = route.store() else { continue };
-        let run = route
-            .loops()
-            .last()
-            .filter(|each| store.index.len() > 1 || store.index.contains(&each.var))
-            .map(|each| each.range);
+        let advances = |each: &Loop| {
+            let variation = Variation::new(&each.body, each.var);
+            variation.access_stride(host.func, store.buffer, &store.index) == Stride::Literal(1)
+        };
+        let run = route.loops().last().filter(|each| store.index.len() > 1 || advances(each));
+        let run = run.map(|each| each.range);
         let own =
             route.loops().find(|each| store.index.last() == Some(&each.var)).map(|each| each.range);
         if let Some(Range::Over(run)) = own.or(run) {
@@ -49,16 +50,19 @@ pub fn streams(host: &mut Builder, nest: &Nest) -> Option<Value> {
     host.combine(Prim::Or, tests)
 }
 
-/// While a later pass over a row computes, it asks for what the first pass over the next will read.
+/// Each turn of a vector loop asks for memory that the kernel will soon need.
 #[derive(Clone, Debug)]
-pub struct Lookahead {
-    /// The variable of that later loop.
+pub struct Fetch {
+    /// The variable of that loop. The other values are visible at the end of its body.
     pub during: Value,
-    /// Each buffer, with this row's index in that loop. The next row follows it in memory.
-    pub rows: Vec<(BufferId, Vec<Value>)>,
+    pub buffer: BufferId,
+    pub index: Vec<Value>,
+    /// How many elements past the index, if not as many as the loop has positions.
+    pub ahead: Option<Value>,
 }
 
-pub fn lookahead(func: &Func, kernel: &Kernel) -> Option<Lookahead> {
+/// While a later pass over a row computes, it asks for what the first pass over the next will read.
+pub fn next_row(func: &Func, kernel: &Kernel) -> Option<Vec<Fetch>> {
     let is_pass = |stmt: &Stmt| {
         stmt.as_loop().is_some_and(|each| {
             matches!(each.range, Range::Over(_)) && !each.body.iter().any(Stmt::has_loop)
@@ -90,8 +94,8 @@ pub fn lookahead(func: &Func, kernel: &Kernel) -> Option<Lookahead> {
             && row.iter().any(|position| rows.contains_key(position));
         let later =
             row.iter().map(|position| positions.get(position).copied()).chain([Some(busiest.var)]);
-        Some((*buffer, later.collect::<Option<_>>().filter(|_| is_input_row)?))
+        let index = later.collect::<Option<_>>().filter(|_| is_input_row)?;
+        Some(Fetch { during: busiest.var, buffer: *buffer, index, ahead: None })
     });
-    let rows: Vec<_> = ahead.collect();
-    (!rows.is_empty()).then_some(Lookahead { during: busiest.var, rows })
+    Some(ahead.collect())
 }

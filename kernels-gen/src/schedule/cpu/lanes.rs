@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use crate::ir::{Expr, Extent, Func, Loop, Prim, Range, Stmt, Ty, Value, Write, for_each_stmt};
-use crate::plan::Nest;
 use crate::schedule::analysis::{Stride, Variation, access};
 use crate::signature::AxisKind;
 
@@ -21,11 +20,23 @@ pub fn choose(func: &Func, block: &[Stmt], grid: &[(Value, Extent)]) -> BTreeSet
     lanes
 }
 
-/// Whether a pointwise nest calls a math function, whose polynomial is one long chain. Loops with
-/// folds and short rows would lose more from twice the lanes than they gain.
-pub fn has_long_chains(nest: &Nest) -> bool {
-    let is_function = |stmt: &Stmt| matches!(stmt, Stmt::Let(_, Expr::Prim(prim, _)) if prim.cost() >= Prim::Exp.cost());
-    !nest.body.iter().any(Stmt::has_loop) && nest.body.iter().any(|stmt| stmt.any(is_function))
+/// Whether the vector loops call a math function, whose polynomial is one long chain, and all run
+/// over a piece or a tile. Loops with folds and short rows would lose more from twice the lanes.
+pub fn has_long_chains(block: &[Stmt], lanes: &BTreeSet<Value>) -> bool {
+    let mut loops = innermost(block);
+    loops.retain(|each| lanes.contains(&each.var));
+    loops.len() == lanes.len()
+        && loops.iter().all(|each| each.folds.is_empty() && matches!(each.range, Range::Span(..)))
+        && loops.iter().flat_map(|each| &each.body).any(|stmt| stmt.any(is_function))
+}
+
+pub fn is_function(stmt: &Stmt) -> bool {
+    matches!(stmt, Stmt::Let(_, Expr::Prim(prim, _)) if prim.cost() >= Prim::Exp.cost())
+}
+
+/// Whether the extent counts a group's axes, of which there are few.
+pub fn is_rank(func: &Func, extent: Extent) -> bool {
+    matches!(extent, Extent::Axis(axis) if func.signature.axis(axis).kind == AxisKind::Rank)
 }
 
 pub fn innermost(block: &[Stmt]) -> Vec<&Loop> {
@@ -56,7 +67,7 @@ pub fn scattered(func: &Func, variation: &Variation, body: &[Stmt]) -> usize {
 
 fn pays(func: &Func, block: &[Stmt], each: &Loop) -> bool {
     let variation = Variation::new(block, each.var);
-    let is_rank = matches!(each.range, Range::Over(Extent::Axis(axis)) if func.signature.axis(axis).kind == AxisKind::Rank);
+    let is_rank = matches!(each.range, Range::Over(extent) if is_rank(func, extent));
     let (mut is_possible, mut arithmetic) = (!is_rank, 0);
     for_each_stmt(&each.body, &mut |stmt| {
         is_possible &= match stmt {

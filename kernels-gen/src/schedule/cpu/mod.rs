@@ -4,29 +4,28 @@
 
 mod accumulate;
 mod cache;
+mod chunks;
 mod columns;
 mod estimate;
 mod lanes;
 mod short_rows;
+mod stages;
+mod stretched;
 mod tiles;
 
 use std::collections::BTreeSet;
 
-pub use cache::Lookahead;
+pub use cache::Fetch;
 pub use lanes::LONGEST_ROW;
 
 use super::analysis::owners;
-use super::{on_host, split, unit};
-use crate::ir::{Block, Builder, Extent, Func, Loop, Prim, Range, Stmt, Ty, Value};
+use super::{on_host, unit};
+use crate::ir::{Block, BufferId, Builder, Extent, Func, Loop, Prim, Range, Stmt, Ty, Value};
 use crate::plan::{Argument, Nest, Step};
 use crate::simplify::{Stage, number, sink};
 
 /// Positions of a pointwise loop that one thread takes at least.
 const PIECE: i64 = 2048;
-/// Fewer rows than this are cut into chunks, if each chunk gets `CHUNK_WORK`.
-const FEW_ROWS: i64 = 16;
-const CHUNK_WORK: i64 = 1 << 18;
-const MOST_CHUNKS: i64 = 128;
 
 /// A kernel and how it is called.
 #[derive(Clone, Debug)]
@@ -44,7 +43,6 @@ pub struct Launch {
     pub scratch: Value,
     /// Whether the results are too large to be of use in the cache.
     pub streams: Option<Value>,
-    pub lookahead: Option<Lookahead>,
 }
 
 #[derive(Clone, Debug)]
@@ -54,6 +52,9 @@ pub struct Kernel {
     /// The threads share these loops, as one.
     pub grid: Vec<(Value, Extent)>,
     pub body: Block,
+    pub fetches: Vec<Fetch>,
+    /// Its own buffers that stand for a piece of a broadcast input.
+    pub runs: Vec<BufferId>,
     /// What the choices were, in words.
     pub notes: Vec<&'static str>,
 }
@@ -92,70 +93,20 @@ fn share(func: &mut Func, nest: &Nest) -> Vec<Step> {
     }
     let phases = nest.body.iter().filter(|stmt| stmt.has_loop()).count();
     let mut steps = Vec::new();
-    if phases == 1 && !columns::suit(func, nest) {
-        let (chunks, condition) = on_host(func, &mut steps, |host| {
-            let (rows, work) = (
-                host.product(nest.grid.iter().map(|&(_, extent)| extent)),
-                estimate::work(host, &nest.body),
-            );
-            let chunks = host.with(Prim::Div, work, CHUNK_WORK);
-            let tests = [host.with(Prim::Lt, rows, FEW_ROWS), host.with(Prim::Gt, chunks, 1)];
-            (host.with(Prim::Min, chunks, MOST_CHUNKS), host.prim(Prim::And, tests))
-        });
-        if let Some((partials, nests)) = split::across(func, nest, chunks) {
-            let mut chunked: Vec<_> = partials
-                .iter()
-                .map(|&buffer| Step::Host(Stmt::Alloc { buffer, zeroed: false }))
-                .collect();
-            let original = nest;
-            for (phase, nest) in nests.iter().enumerate() {
-                let mut kernel = hoist(func, nest);
-                kernel.notes.push(if phase == 0 {
-                    "rows cut into chunks"
-                } else {
-                    "totals of the chunks"
-                });
-                // The totals of a few rows are not worth vector code.
-                chunked.extend(launch(
-                    func,
-                    kernel,
-                    if phase == 0 { original } else { nest },
-                    phase == 0,
-                ));
-            }
-            chunked.extend(partials.into_iter().map(Step::Free));
+    match (phases == 1).then(|| chunks::variant(func, nest, &mut steps)).flatten() {
+        Some((condition, chunked)) => {
             steps.push(Step::If { condition, arms: [chunked, independent(func, nest)] });
-            return steps;
+            steps
         }
+        None => independent(func, nest),
     }
-    independent(func, nest)
 }
 
 /// Schedules a nest whose positions can run in any order.
 fn independent(func: &mut Func, nest: &Nest) -> Vec<Step> {
     let mut steps = Vec::new();
-    let kernel = match nest.grid.split_last() {
-        Some((&(var, extent), outer)) if !nest.body.iter().any(Stmt::has_loop) => {
-            let (size, pieces) = on_host(func, &mut steps, |host| {
-                let (size, piece) = (host.size(extent), host.int(PIECE));
-                (size, host.div_ceil(size, piece))
-            });
-            let mut builder = Builder::new(func);
-            let piece = builder.func.new_value(Ty::I64, Some("piece"));
-            let length = builder.int(PIECE);
-            let range = block_of(&mut builder, piece, length, size);
-            builder.push(Stmt::For(Loop {
-                var,
-                range,
-                body: nest.body.clone(),
-                folds: Vec::new(),
-            }));
-            let pieces = Nest {
-                grid: outer.iter().copied().chain([(piece, Extent::Value(pieces))]).collect(),
-                body: builder.take(),
-            };
-            hoist(func, &pieces)
-        }
+    let kernel = match nest.grid.last() {
+        Some(_) if !nest.body.iter().any(Stmt::has_loop) => pointwise(func, nest, &mut steps),
         _ if columns::suit(func, nest) => {
             let kernel = hoist(func, nest);
             columns::tile(func, kernel, &mut steps)
@@ -174,6 +125,41 @@ fn independent(func: &mut Func, nest: &Nest) -> Vec<Step> {
     steps
 }
 
+fn pointwise(func: &mut Func, nest: &Nest, steps: &mut Vec<Step>) -> Kernel {
+    if let [outer @ .., last @ (_, extent)] = &nest.grid[..]
+        && lanes::is_rank(func, *extent)
+    {
+        let body = Nest { grid: vec![*last], body: nest.body.clone() }.to_block();
+        return hoist(func, &Nest { grid: outer.to_vec(), body });
+    }
+    if nest.body.iter().any(|stmt| stmt.any(lanes::is_function)) {
+        let (mut kernel, length) = in_pieces(func, nest, stages::PIECE, steps);
+        if stages::split(func, &mut kernel, length) {
+            return kernel;
+        }
+    }
+    in_pieces(func, nest, PIECE, steps).0
+}
+
+/// Cuts the last loop of the grid into pieces, and gives the host's value for their `length` too.
+fn in_pieces(func: &mut Func, nest: &Nest, length: i64, steps: &mut Vec<Step>) -> (Kernel, Value) {
+    let mut grid = nest.grid.clone();
+    let (var, extent) = grid.remove(grid.len() - 1);
+    let (size, length, pieces, room) = on_host(func, steps, |host| {
+        let (size, length) = (host.size(extent), host.int(length));
+        (size, length, host.div_ceil(size, length), stretched::room(host, length))
+    });
+    let mut builder = Builder::new(func);
+    let piece = builder.func.new_value(Ty::I64, Some("piece"));
+    let range = block_of(&mut builder, piece, length, size);
+    let mut each = Loop { var, range, body: nest.body.clone(), folds: Vec::new() };
+    let runs = stretched::copy_inputs(&mut builder, &mut each, room);
+    builder.push(Stmt::For(each));
+    grid.push((piece, Extent::Value(pieces)));
+    let pieces = Nest { grid, body: builder.take() };
+    (Kernel { runs, ..hoist(func, &pieces) }, length)
+}
+
 /// The block number `at` of `0..size`.
 fn block_of(builder: &mut Builder, at: Value, length: Value, size: Value) -> Range {
     let start = builder.prim(Prim::Mul, [at, length]);
@@ -189,6 +175,8 @@ fn hoist(func: &mut Func, nest: &Nest) -> Kernel {
         prologue: Vec::new(),
         grid: nest.grid.clone(),
         body: Vec::new(),
+        fetches: Vec::new(),
+        runs: Vec::new(),
         notes: Vec::new(),
     };
     for (depth, &(var, _)) in nest.grid.iter().enumerate() {
@@ -206,7 +194,8 @@ fn hoist(func: &mut Func, nest: &Nest) -> Kernel {
 }
 
 /// The work is estimated from `source`, the nest that the kernel was made from.
-fn launch(func: &mut Func, kernel: Kernel, source: &Nest, vectorise: bool) -> Vec<Step> {
+fn launch(func: &mut Func, mut kernel: Kernel, source: &Nest, vectorise: bool) -> Vec<Step> {
+    kernel.fetches.extend(cache::next_row(func, &kernel).unwrap_or_default());
     let mut block = kernel.prologue.clone();
     block.extend(Nest { grid: kernel.grid.clone(), body: kernel.body.clone() }.to_block());
     let lanes = if vectorise { lanes::choose(func, &block, &kernel.grid) } else { BTreeSet::new() };
@@ -221,9 +210,7 @@ fn launch(func: &mut Func, kernel: Kernel, source: &Nest, vectorise: bool) -> Ve
             name: String::new(),
             arguments,
             scratch: estimate::scratch(host, &block),
-            lookahead: cache::lookahead(host.func, &kernel)
-                .filter(|ahead| lanes.contains(&ahead.during)),
-            has_long_chains: lanes::has_long_chains(source),
+            has_long_chains: lanes::has_long_chains(&block, &lanes),
             kernel,
             lanes,
             rows,

@@ -4,13 +4,13 @@
 //! row's inputs are first copied to buffers of its own, and its results copied out last. With the
 //! lanes across a tile of rows, those copies are transposes, and all else is whole vectors.
 
-use super::{Kernel, columns, hoist, tiles};
+use super::{Fetch, Kernel, columns, hoist, tiles};
 use crate::ir::{
     Block, Branch, BufferId, Builder, Expr, Extent, Func, Prim, Query, Range, Renaming, Stmt,
     Store, Value, Write, block_at, free_values, routes,
 };
 use crate::plan::{Nest, Step};
-use crate::schedule::analysis::{Variation, access};
+use crate::schedule::analysis::{Variation, access, cost};
 use crate::schedule::on_host;
 
 const LONGEST: i64 = 48;
@@ -43,7 +43,7 @@ pub fn variant(func: &mut Func, nest: &Nest, steps: &mut Vec<Step>) -> Option<(V
             [host.with(Prim::Le, sizes[0], LONGEST), host.with(Prim::Ge, sizes[1], FEWEST_ROWS)]
                 .to_vec();
         // Only elements of four bytes are transposed in registers.
-        for buffer in staged {
+        for &buffer in &staged {
             let bytes = host.query(Query::ElementBytes(host.func[buffer].ty));
             condition.push(host.with(Prim::Eq, bytes, 4));
         }
@@ -51,8 +51,43 @@ pub fn variant(func: &mut Func, nest: &Nest, steps: &mut Vec<Step>) -> Option<(V
     });
     let mut kernel = hoist(func, &staged_nest);
     tiles::split(func, &mut kernel, width, steps);
+    fetch_next_tile(func, &mut kernel, &staged, width);
     kernel.notes.push("short rows, transposed");
     Some((condition?, kernel))
+}
+
+/// The busiest pass visits as many elements as a tile has, and asks for those of the next.
+fn fetch_next_tile(func: &mut Func, kernel: &mut Kernel, staged: &[BufferId], width: Value) {
+    let is_across =
+        |stmt: &Stmt| stmt.as_loop().is_some_and(|it| !it.body.iter().any(Stmt::has_loop));
+    let found = routes(&kernel.body, is_across);
+    let passes = found.iter().filter(|route| route.depth() > 0 && !route.is_conditional());
+    let Some(busiest) = passes.max_by_key(|route| cost(std::slice::from_ref(route.end()))) else {
+        return;
+    };
+    let (Some(along), Some(across)) = (busiest.loops().last(), busiest.end().as_loop()) else {
+        return;
+    };
+    let Range::Span(start, end) = across.range else { return };
+    let mut builder = Builder::new(func);
+    let slot = builder.prim(Prim::Sub, [across.var, start]);
+    let (ahead, zero) = (builder.scale_add(along.var, width, slot), builder.int(0));
+
+    // Each copy's own index, at the next tile's first row. Its other positions are the grid's.
+    let outside = free_values(&kernel.body);
+    let is_copy = |stmt: &Stmt| access(stmt).is_some_and(|(buffer, _)| staged.contains(&buffer));
+    for route in routes(&kernel.body, is_copy) {
+        let Some((buffer, index)) = access(route.end()) else { continue };
+        let next = |&position: &Value| match route.loops().find(|each| each.var == position) {
+            Some(each) if each.range == across.range => Some(end),
+            Some(_) => Some(zero),
+            None => outside.contains(&position).then_some(position),
+        };
+        let Some(index) = index.iter().map(next).collect() else { continue };
+        kernel.fetches.push(Fetch { during: across.var, buffer, index, ahead: Some(ahead) });
+    }
+    let turns = busiest.turns.clone();
+    block_at(&mut kernel.body, &turns).append(&mut builder.block);
 }
 
 fn common_length(body: &[Stmt]) -> Option<Extent> {

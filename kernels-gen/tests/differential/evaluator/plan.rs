@@ -80,7 +80,10 @@ impl<'a> Machine<'a> {
                 self.task = None;
                 outcome
             }
-            Step::Adopt { from, to, .. } if self.may_adopt(*from, *to) => {
+            Step::Adopt { from, to, condition, .. }
+                if self.may_adopt(*from, *to)
+                    && condition.map_or(Ok(true), |it| self.get(it).map(Scalar::truth))? =>
+            {
                 self.slots.insert(self.slot(*to), self.storage(self.slot(*from))?);
                 Ok(())
             }

@@ -101,13 +101,32 @@ impl<T: Summand> Job<'_, T> {
         if strips < workers && self.blocks > 2 {
             return self.run_by_block(strips, workers);
         }
+        let is_short = self.call.inner == 1 && self.blocks == 1;
         for_ranges(strips, self.call.n * self.width, workers, &|range, _| {
             vectorised(
                 #[inline(always)]
-                || self.scan_strips(range),
+                || if is_short { self.scan_short_rows(range) } else { self.scan_strips(range) },
             );
         });
         Ok(())
+    }
+
+    /// Rows of one block, which lie one after another.
+    #[inline(always)]
+    fn scan_short_rows(&self, rows: Range<usize>) {
+        let PrefixSum { n, reverse, .. } = self.call;
+        let values = &self.values[rows.start * n..rows.end * n];
+        // SAFETY: each row belongs to one task.
+        let out = unsafe { self.out.part(rows.start * n, values.len()) };
+        for (values, out) in values.chunks_exact(n).zip(out.chunks_exact_mut(n)) {
+            let mut sum = T::Sum::default();
+            let step = |(value, out): (&T, &mut T)| {
+                sum = T::add(sum, value.widen());
+                *out = T::narrow(sum);
+            };
+            let steps = values.iter().zip(out);
+            if reverse { steps.rev().for_each(step) } else { steps.for_each(step) }
+        }
     }
 
     #[inline(always)]

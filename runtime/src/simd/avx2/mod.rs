@@ -18,11 +18,13 @@ mod access;
 mod narrow;
 mod paired;
 mod shuffle;
+mod transpose;
 mod wide;
 
 use std::arch::x86_64::*;
 
 pub use paired::Paired;
+pub use transpose::transpose;
 
 use super::memory::unaligned;
 use super::{Simd, V};

@@ -145,6 +145,11 @@ impl Simd for Paired {
             low.bits() | high.bits() << HALF
         }
 
+        fn all_lanes(mask: Mask) -> bool {
+            let [low, high] = halves(mask);
+            low.and(high).all()
+        }
+
         fn shr_unsigned(a: V<Paired, i32>, count: V<Paired, i32>) -> V<Paired, i32> {
             let (a, count) = (halves(a), halves(count));
             unsafe { pair(Avx2::shr_unsigned(a[0], count[0]), Avx2::shr_unsigned(a[1], count[1])) }

@@ -30,7 +30,7 @@ fn by_threes(a: __m256, start: i32) -> __m256 {
 /// Transposes the 4 x 4 matrix in the low halves, and that in the high halves.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn transpose_halves(a: __m256, b: __m256, c: __m256, d: __m256) -> [__m256; 4] {
+pub fn transpose_halves(a: __m256, b: __m256, c: __m256, d: __m256) -> [__m256; 4] {
     let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
     let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
     [

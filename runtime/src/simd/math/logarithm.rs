@@ -73,3 +73,8 @@ pub fn ln_1p<S: Simd>(x: F32<S>) -> F32<S> {
     rarely();
     with_edges(sum, result)
 }
+
+#[inline(always)]
+pub fn ln_1p_of_fraction<S: Simd>(x: F32<S>) -> F32<S> {
+    x.mul(polynomials::ln_to_two(x))
+}

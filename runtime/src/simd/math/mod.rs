@@ -16,7 +16,15 @@ pub mod trigonometry;
 use super::{Lane, Simd, V};
 
 /// A polynomial in `$x`, with its coefficients from the constant term up.
+///
+/// One of degree 8 goes by pairs of terms, which shortens its chain of steps from 8 to 5.
 macro_rules! horner {
+    ($x:expr; $c0:expr, $c1:expr, $c2:expr, $c3:expr, $c4:expr, $c5:expr, $c6:expr, $c7:expr, $c8:expr) => {{
+        let square = $x.mul($x);
+        let high = horner!($x; $c7, $c8).mul_add(square, horner!($x; $c5, $c6));
+        let rest = high.mul_add(square, horner!($x; $c3, $c4)).mul_add(square, horner!($x; $c1, $c2));
+        rest.mul_add($x, V::float($c0 as f64))
+    }};
     ($x:expr; $last:expr) => { V::float($last as f64) };
     ($x:expr; $first:expr, $($rest:expr),+) => {
         horner!($x; $($rest),+).mul_add($x, V::float($first as f64))
@@ -34,7 +42,7 @@ macro_rules! vector_math {
                 exp(a) exp2(a) exp_m1(a) sigmoid(a) softplus(a)
                 sinh(a) cosh(a) tanh(a) erf(a) erfc(a)
             }
-            logarithm { ln(a) log2(a) log10(a) ln_1p(a) }
+            logarithm { ln(a) log2(a) log10(a) ln_1p(a) ln_1p_of_fraction(a) }
             power { cbrt(a) hypot(a, b) }
             trigonometry { sin(a) cos(a) tan(a) asin(a) acos(a) atan(a) atan2(a, b) }
         }

@@ -89,6 +89,8 @@ fn unary_functions<S: Simd, C: Lane>() {
         (@exact $default:expr) => { $default };
         (@exact $default:expr, $exact:expr) => { $exact };
     }
+    let fractions = &typed::<C>(all().map(|x| (x.abs().min(x.abs().recip()), 0.0)));
+    functions! { fractions, |x| ln_1p_of_fraction => x.ln_1p(), }
     functions! { inputs, |x|
         exp, exp2, exp_m1, ln, log2, log10, ln_1p, cbrt,
         sin, cos, tan, asin, acos, atan, sinh, cosh, tanh,

@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use super::{Axis, Plan};
 use crate::cpu::threads;
 use crate::rank::MAX_RANK;
+use crate::simd::{SimdLevel, transpose_words};
 
 /// Less than this is not worth handing to another thread.
 const TASK_BYTES: usize = 128 << 10;
@@ -151,6 +152,14 @@ unsafe fn copy_tile<T: Copy>(to: *mut T, from: *const T, rows: Axis, columns: Ax
 /// As for [`copy_tile`]. Reads are dense along `rows`, and writes along `columns`.
 #[inline]
 unsafe fn transpose_tile<T: Copy>(to: *mut T, from: *const T, rows: Axis, columns: Axis) {
+    if size_of::<T>() == 4 && SimdLevel::best() != SimdLevel::Portable {
+        let (from, to) =
+            ((from.cast_mut().cast(), columns.from as i64), (to.cast(), rows.to as i64));
+        // SAFETY: the caller's promise.
+        if unsafe { transpose_words(from, to, columns.size as i64, rows.size as i64) } {
+            return;
+        }
+    }
     let (height, width) = (rows.size / SQUARE * SQUARE, columns.size / SQUARE * SQUARE);
     // The edges may be empty, and then start outside the tile.
     let to_at =

@@ -135,8 +135,10 @@ pub fn arguments(func: &Func, block: &[Stmt]) -> Vec<Argument> {
     for_each_stmt(block, &mut |stmt| {
         buffers.extend(stmt.read().or(stmt.written()).or(stmt.allocated()));
         own.extend(stmt.allocated());
+        if let Some((_, Range::Over(extent))) = stmt.counter() {
+            extents.insert(extent);
+        }
         match *stmt {
-            Stmt::For(Loop { range: Range::Over(extent), .. }) => _ = extents.insert(extent),
             Stmt::Let(_, Expr::Query(Query::Size(axis))) => _ = extents.insert(Extent::Axis(axis)),
             Stmt::Let(_, Expr::Lookup(table, _)) => _ = needed.insert(Argument::Table(table)),
             Stmt::Let(_, Expr::Stretch { param, group, .. }) => {

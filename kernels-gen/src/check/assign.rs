@@ -1,12 +1,13 @@
-//! `let mut` variables. The IR has none: an assignment changes what the name evaluates to.
+//! `let mut` variables. An assignment changes what the name evaluates to; only a run-time loop gives
+//! them [memory](super::states).
 
 use std::collections::BTreeMap;
 
 use syn::{Expr, Result};
 
-use super::value::{Binding, Scalar, Val};
+use super::value::{Binding, Scalar, Tensor, Val};
 use super::{At, Checker};
-use crate::ir::Prim;
+use crate::ir::{Prim, Write};
 use crate::parse::{bail, bare_name, ungrouped};
 
 #[derive(Default)]
@@ -155,7 +156,8 @@ impl Checker {
         match (steps.split_first(), old) {
             (None, old) => {
                 let what = format!("the new value of `{}`", crate::parse::spell_expr(place));
-                self.agree(&old, new.clone(), at, &what)
+                let new = self.agree(&old, new.clone(), at, &what)?;
+                self.overwrite(old, new, at)
             }
             (Some((&Step::Item(position), rest)), Val::Tuple(mut items))
                 if position < items.len() =>
@@ -164,11 +166,11 @@ impl Checker {
                 Ok(Val::Tuple(items))
             }
             (Some((Step::Item(_), _)), old) => bail!(place, "{} has no such field", old.noun()),
-            (Some(_), Val::Tensor(tensor)) if !Self::is_array_like(&tensor) => bail!(
-                place,
-                "writing one element of a tensor is not supported yet; assign the whole tensor, \
-                 built with `tensor(..)` or `scatter(..)`"
-            ),
+            (Some(_), Val::Tensor(tensor))
+                if self.is_open(&tensor) || !Self::is_array_like(&tensor) =>
+            {
+                self.write_part(tensor, steps, new, tokens).map(Val::Tensor)
+            }
             (Some((Step::Index(index, index_at), rest)), old) => {
                 let mut items = self.as_array(old, place)?;
                 let array = match ungrouped(place) {
@@ -181,17 +183,52 @@ impl Checker {
                     if self.known(index).is_some_and(|known| known != position) {
                         continue;
                     }
-                    let mut replaced = self.replace(item.clone(), rest, new, tokens)?;
-                    if self.known(index).is_none() {
-                        let position = self.i64(position);
-                        let is_here = self.prim(Prim::Eq, [index, position]);
-                        replaced = self.select_val(is_here, replaced, item.clone(), at)?;
+                    let replace = |this: &mut Self| this.replace(item.clone(), rest, new, tokens);
+                    if self.known(index).is_some() {
+                        *item = replace(self)?;
+                        continue;
                     }
-                    *item = replaced;
+                    let position = self.i64(position);
+                    let is_here = self.prim(Prim::Eq, [index, position]);
+                    *item = if self.sees_state(item) {
+                        self.branch(is_here, at, replace, |_| Ok(item.clone()))?
+                    } else {
+                        let replaced = replace(self)?;
+                        self.select_val(is_here, replaced, item.clone(), at)?
+                    };
                 }
                 Ok(Val::Array(items))
             }
         }
+    }
+
+    /// `whole` with `new` at an index. Outside a loop that carries it, that is a scatter.
+    fn write_part(
+        &mut self,
+        whole: Tensor,
+        steps: &[Step],
+        new: &Val,
+        (place, at): (&Expr, At),
+    ) -> Result<Tensor> {
+        let (mut index, mut part) = (Vec::new(), Val::Tensor(whole.clone()));
+        for step in steps {
+            let (Step::Index(position, position_at), Val::Tensor(view)) = (step, &part) else {
+                bail!(place, "a tensor has no fields")
+            };
+            if view.shape.is_empty() {
+                bail!(place, "this gives more indices than the tensor has axes");
+            }
+            part = self.step(&part, 0, position, place, position_at)?;
+            index.push(position.value);
+        }
+        let (target, write) = if self.is_open(&whole) {
+            (whole, Write::Once)
+        } else {
+            self.element_writes += 1;
+            (Tensor { carries: None, ..self.copy(&Val::Tensor(whole), place)? }, Write::Last)
+        };
+        let part = self.select_all(&target, &index);
+        self.write(&part, new, write, at).map(|()| target)
     }
 
     /// `new`, which as `what` must have the type and the axes of `model`.

@@ -22,7 +22,7 @@ impl Checker {
     pub(super) fn if_expr(&mut self, expr: &syn::ExprIf) -> Result<Val> {
         let then = |this: &mut Self| {
             let value = this.block(&expr.then_branch, false)?;
-            if expr.else_branch.is_none() && !value.is_unit() {
+            if expr.else_branch.is_none() && !value.is_unit() && !matches!(value, Val::Never) {
                 bail!(expr.if_token, "this `if` gives {}, so it needs an `else`", value.noun());
             }
             Ok(value)
@@ -224,6 +224,15 @@ impl Checker {
             first.into_iter().zip(second).map(|pair| this.merge(merging, pair.into(), at)).collect()
         };
         match self.in_arms(merging, values, |this, value| Ok(this.loaded(value)))? {
+            [Val::Never, Val::Never] => Ok(Val::Never),
+            values @ ([Val::Never, _] | [_, Val::Never]) => {
+                let model = values[usize::from(matches!(values[0], Val::Never))].clone();
+                let values = self.in_arms(merging, values, |this, value| match value {
+                    Val::Never => this.blank(&model, at),
+                    value => Ok(value),
+                })?;
+                self.merge(merging, values, at)
+            }
             [Val::Scalar(first), Val::Scalar(second)] => {
                 let from = [first.value, second.value];
                 self.same_type(self.type_of(from[0]), self.type_of(from[1]), at, "this choice")?;
@@ -319,7 +328,7 @@ impl Checker {
     }
 
     /// A stand-in for a value that is absent. It is never used, so it may claim any axis.
-    fn blank(&mut self, model: &Val, at: At) -> Result<Val> {
+    pub(super) fn blank(&mut self, model: &Val, at: At) -> Result<Val> {
         let mut each =
             |items: &[Val]| items.iter().map(|it| self.blank(it, at)).collect::<Result<_>>();
         let carries = model.carries();

@@ -6,8 +6,8 @@ use super::Checker;
 use super::types::Type;
 use super::value::{Dim, Val};
 use crate::ir::{
-    Block, Buffer, BufferId, Check, Expr, Extent, Fault, Literal, Prim, Role, Stmt, Store, Ty,
-    Value, Write,
+    Block, Buffer, BufferId, Check, Expr, Extent, Fault, Literal, Prim, Range, Role, Stmt, Store,
+    Ty, Value, Write,
 };
 
 pub struct Facts {
@@ -19,6 +19,8 @@ pub struct Facts {
     pub known: Option<i64>,
     /// The axis whose size it is.
     pub size_of: Option<Dim>,
+    /// The range of a loop's variable.
+    pub range: Option<Range>,
     /// The product in which it is a position, and its index on each leaf.
     pub parts: Option<(Dim, Vec<Value>)>,
 }
@@ -78,6 +80,7 @@ impl Checker {
             is_top_level: self.open.is_empty(),
             known: None,
             size_of: None,
+            range: None,
             parts: None,
         });
         self.func.new_value(Ty::I64, None)

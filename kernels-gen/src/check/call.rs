@@ -119,6 +119,10 @@ impl Checker {
                 self.expr(value).map(|value| self.keep(value, name == "op::save"))
             }
             ("op::uniform", [seed, counter]) => self.uniform(seed, counter, path).map(Val::from),
+            ("scan", [start, next]) => {
+                let closure = self.closure_argument(next, name)?;
+                self.scan(start, &closure)
+            }
             ("op::join", [pieces]) => self.join(axis.as_ref(), pieces),
             ("scatter" | "scatter_add" | "scatter_max" | "scatter_min", [base, updates]) => {
                 self.scatter(name, base, updates)
@@ -187,18 +191,19 @@ impl Checker {
 
     /// The axes that the parameters of a closure name.
     pub(super) fn closure_axes(&mut self, closure: &Closure) -> Result<Vec<Dim>> {
-        let axis = |this: &Self, input: &Pat| {
-            if let Pat::Type(typed) = input
-                && let Form::Named(name) = TypeForm::parse(&typed.ty)?.form
-                && this.element_type(&name).is_none()
-            {
-                return this.axis_named(&name);
-            }
-            bail!(input, "say which axis this index runs over, as in `|n: N|`")
-        };
         self.in_scope(closure.scope.clone(), |this| {
-            closure.syntax.inputs.iter().map(|input| axis(this, input)).collect()
+            closure.syntax.inputs.iter().map(|input| this.axis_of_input(input)).collect()
         })
+    }
+
+    pub(super) fn axis_of_input(&self, input: &Pat) -> Result<Dim> {
+        if let Pat::Type(typed) = input
+            && let Form::Named(name) = TypeForm::parse(&typed.ty)?.form
+            && self.element_type(&name).is_none()
+        {
+            return self.axis_named(&name);
+        }
+        bail!(input, "say which axis this index runs over, as in `|n: N|`")
     }
 
     /// The value of a closure at one position of its axes.
@@ -244,6 +249,7 @@ impl Checker {
             bail!(at, "the closure takes {taken}, but gets {}", arguments.len());
         }
         let in_formula = std::mem::replace(&mut self.sizes.in_formula, closure.in_formula);
+        let exits = self.exits.take();
         self.nesting.expressions += 1;
         let result = self.in_scope(closure.scope.clone(), |this| {
             for (pattern, (value, at)) in syntax.inputs.iter().zip(arguments) {
@@ -261,7 +267,7 @@ impl Checker {
             }
         });
         self.nesting.expressions -= 1;
-        self.sizes.in_formula = in_formula;
+        (self.sizes.in_formula, self.exits) = (in_formula, exits);
         result
     }
 }
@@ -271,6 +277,7 @@ fn usage(name: &str) -> String {
     match name {
         "Some" | "stop_grad" | "op::save" | "op::recompute" => format!("{name}(value)"),
         "wrap" => "wrap(index, N)".to_owned(),
+        "scan" => "scan(start, |state, s: S| next)".to_owned(),
         "op::uniform" => "op::uniform(seed, counter)".to_owned(),
         "op::join" => "op::join((low, high))".to_owned(),
         "top_k" | "bottom_k" => format!("{name}::<K>(|n: N| x[n])"),
@@ -285,9 +292,6 @@ fn misuse(name: &str, at: At) -> syn::Error {
             let hint = suggestion(member, IN_OP_MODULE)
                 .unwrap_or_else(|| format!("; `op` has {}", IN_OP_MODULE.join(", ")));
             format!("there is no `{name}`{hint}")
-        }
-        _ if name == "scan" => {
-            "`scan` is not supported yet; `cumsum` gives running sums".to_owned()
         }
         _ if matches!(name, "max" | "min") => format!(
             "`{name}` reduces over axes, as in `{}`; for two scalars, write `a.{name}(b)`",

@@ -17,6 +17,12 @@ const MAX_STEPS: usize = 200_000;
 
 impl Checker {
     pub(super) fn expr(&mut self, expr: &Expr) -> Result<Val> {
+        let value = self.view(expr)?;
+        self.detach(value, expr)
+    }
+
+    /// An expression that is read at once, and so may be a view of a loop's state.
+    pub(super) fn view(&mut self, expr: &Expr) -> Result<Val> {
         if self.nesting.expressions >= MAX_DEPTH {
             bail!(
                 expr,
@@ -55,6 +61,16 @@ impl Checker {
             Expr::Block(block) if block.label.is_none() => self.block(&block.block, false),
             Expr::Assign(assign) => self.assign_expr(assign),
             Expr::ForLoop(each) => self.for_loop(each),
+            Expr::While(it) => self.endless_loop(
+                (it.while_token.span, it.label.as_ref()),
+                Some(&it.cond),
+                &it.body,
+            ),
+            Expr::Loop(it) => {
+                self.endless_loop((it.loop_token.span, it.label.as_ref()), None, &it.body)
+            }
+            Expr::Break(_) => self.exit(true, expr),
+            Expr::Continue(_) => self.exit(false, expr),
             Expr::Macro(call) => self.macro_call(&call.mac),
             Expr::Reference(reference) => self.expr(&reference.expr),
             Expr::Range(range) => self.range(range),
@@ -63,24 +79,22 @@ impl Checker {
             Expr::Tuple(tuple) => {
                 tuple.elems.iter().map(|it| self.expr(it)).collect::<Result<_>>().map(Val::Tuple)
             }
-            Expr::Closure(closure) => Ok(self.closure(closure)),
+            Expr::Closure(closure) => self.closure(closure),
             other => Err(missing_construct(other)),
         }
     }
 
-    fn closure(&self, syntax: &syn::ExprClosure) -> Val {
+    fn closure(&mut self, syntax: &syn::ExprClosure) -> Result<Val> {
         let mut scope = self.scope.clone();
         // A `move` closure keeps the values that variables have now.
-        for name in self.scope.names().filter(|_| syntax.capture.is_some()) {
+        for name in self.scope.clone().names().filter(|_| syntax.capture.is_some()) {
             if let Some(&Binding::Variable(variable)) = scope.get(name) {
-                scope.add(name.clone(), Binding::Fixed(self.variables.get(variable).clone()));
+                let value = self.detach(self.variables.get(variable).clone(), syntax)?;
+                scope.add(name.clone(), Binding::Fixed(value));
             }
         }
-        Val::Closure(Rc::new(Closure {
-            syntax: syntax.clone(),
-            scope,
-            in_formula: self.sizes.in_formula,
-        }))
+        let in_formula = self.sizes.in_formula;
+        Ok(Val::Closure(Rc::new(Closure { syntax: syntax.clone(), scope, in_formula })))
     }
 
     pub(super) fn scalar(&mut self, expr: &Expr) -> Result<Value> {
@@ -221,7 +235,7 @@ impl Checker {
         {
             return self.in_scope(self.frame.parameters.clone(), |this| this.name(name));
         }
-        match (self.expr(&field.base)?, &field.member) {
+        match (self.view(&field.base)?, &field.member) {
             (Val::Tuple(items), syn::Member::Unnamed(position)) => {
                 match items.get(position.index as usize) {
                     Some(item) => Ok(item.clone()),
@@ -311,14 +325,6 @@ fn constant_named(name: &str) -> Option<(Literal, Need)> {
 /// The error for Rust that the language lacks.
 fn missing_construct(expr: &Expr) -> syn::Error {
     let (at, message): (At, _) = match expr {
-        Expr::While(it) => (&it.while_token, "`while` is not supported yet"),
-        Expr::Loop(it) => (&it.loop_token, "the op language has no `loop`"),
-        Expr::Break(it) => {
-            (&it.break_token, "`break` is not supported yet; guard the rest with `if`")
-        }
-        Expr::Continue(it) => {
-            (&it.continue_token, "the op language has no `continue`; guard the rest with `if`")
-        }
         Expr::Match(it) => {
             (&it.match_token, "the op language has no `match`; use `if` or `if let`")
         }

@@ -36,7 +36,7 @@ impl Checker {
         if let Some(each) = name.and_then(|it| self.frame.item_axes.get(&it)).cloned() {
             return self.item_size(&each, &expr.index);
         }
-        let base = self.expr(&expr.expr)?;
+        let base = self.view(&expr.expr)?;
         let subscripts = self.subscripts(&base, &expr.expr, &expr.index)?;
         self.read(base, &subscripts, 0, &expr.expr)
     }
@@ -164,7 +164,7 @@ impl Checker {
     }
 
     /// Checks and applies one index.
-    fn step(
+    pub(super) fn step(
         &mut self,
         base: &Val,
         position: usize,

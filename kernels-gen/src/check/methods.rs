@@ -11,8 +11,11 @@ use crate::parse::{bail, spell_expr};
 
 impl Checker {
     pub(super) fn method(&mut self, call: &ExprMethodCall) -> Result<Val> {
-        let receiver = self.expr(&call.receiver)?;
         let name = call.method.to_string();
+        let receiver = match name.as_str() {
+            "get" | "len" => self.view(&call.receiver)?,
+            _ => self.expr(&call.receiver)?,
+        };
         let arguments: Vec<_> = call.args.iter().collect();
         match (self.loaded(receiver), name.as_str(), &arguments[..]) {
             (receiver, "clone", []) => Ok(receiver),
@@ -113,7 +116,7 @@ impl Checker {
         self.call_closure(&closure, arguments.collect(), &closure.syntax)
     }
 
-    fn sequence_method(
+    pub(super) fn sequence_method(
         &mut self,
         mut items: Vec<Val>,
         call: &ExprMethodCall,

@@ -18,14 +18,18 @@ mod index;
 mod inline;
 mod interface;
 mod join;
+mod lengths;
 mod lists;
+mod loops;
 mod math;
 mod methods;
 mod operators;
 mod passing;
 mod primitives;
 mod reduce;
+mod scan;
 mod sizes;
+mod states;
 mod stmt;
 mod tensors;
 mod types;
@@ -37,13 +41,14 @@ use std::rc::Rc;
 use quote::ToTokens;
 use syn::Result;
 
-use crate::ir::{Block, Func};
+use crate::ir::{Block, BufferId, Func};
 pub use crate::parse::Callees;
 use crate::parse::{Callee, Definition, Kind, bail};
 use crate::signature::Signature;
 use assign::Variables;
 use build::{BufferFacts, Facts};
 use lists::ItemAxes;
+use loops::Exits;
 use sizes::Sizes;
 use types::{Type, Types};
 use value::{Dim, Scope};
@@ -111,6 +116,11 @@ struct Checker {
     frame: Frame,
     scope: Scope,
     variables: Variables,
+    /// The buffers that the enclosing run-time loops write in place.
+    open_states: Vec<BufferId>,
+    exits: Option<Exits>,
+    /// How often a tensor was copied to write a part of it.
+    element_writes: usize,
     nesting: Nesting,
     /// The expressions evaluated so far, counting each unrolled or inlined copy.
     steps: usize,
@@ -142,8 +152,9 @@ struct Nesting {
     expressions: usize,
     /// Closures whose positions run in parallel.
     positions: usize,
-    /// Unrolled loops.
     loops: usize,
+    /// Those of the loops that are not unrolled.
+    steps: usize,
     branches: usize,
     calls: usize,
 }
@@ -173,6 +184,9 @@ impl Checker {
             frame: Frame { name, callees: callees.clone(), ..Frame::default() },
             scope: Scope::default(),
             variables: Variables::default(),
+            open_states: Vec::new(),
+            exits: None,
+            element_writes: 0,
             nesting: Nesting::default(),
             steps: 0,
         }

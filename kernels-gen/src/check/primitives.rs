@@ -97,7 +97,10 @@ impl Checker {
         let shape = length.as_ref().map_or(keys.shape.clone(), |(length, _)| vec![length.clone()]);
         let order = self.allocate(shape, Type::I64, false, at)?;
         let descending = matches!(name, "argsort_desc" | "top_k");
-        self.intrinsic(IntrinsicKind::Order { descending }, &keys, &order);
+        match self.nesting.steps {
+            0 => self.intrinsic(IntrinsicKind::Order { descending }, &keys, &order),
+            _ => self.ranks(&keys, &order, descending, at)?,
+        }
         let order = Tensor { carries: Some(dim.clone()), ..order };
         if length.is_some() { Ok(Val::Tensor(order)) } else { self.unflatten(order, &dim, at) }
     }
@@ -128,7 +131,12 @@ impl Checker {
         let (dim, terms) = self.keys(closure, "cumsum", false)?;
         self.need(terms.ty, Need::Number, closure.result_expr(), "`cumsum`")?;
         let sums = self.allocate(terms.shape.clone(), terms.ty, false, at)?;
-        self.intrinsic(IntrinsicKind::PrefixSum { along: 0, reverse: false }, &terms, &sums);
+        match self.nesting.steps {
+            0 => {
+                self.intrinsic(IntrinsicKind::PrefixSum { along: 0, reverse: false }, &terms, &sums)
+            }
+            _ => self.running_sums(&terms, &sums, at)?,
+        }
         self.unflatten(sums, &dim, at)
     }
 

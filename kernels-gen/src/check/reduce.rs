@@ -235,6 +235,7 @@ impl Checker {
     pub(super) fn loop_variable(&mut self, walk: &Walk) -> Value {
         let var = self.new_value(Type::I64);
         self.func.values[var.index()].name.clone_from(&walk.name);
+        self.facts[var.index()].range = Some(walk.range);
         var
     }
 

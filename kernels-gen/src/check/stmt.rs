@@ -1,4 +1,4 @@
-//! Blocks, `let`, patterns, unrolled loops and `require!`.
+//! Blocks, `let`, patterns and `require!`.
 
 use syn::{Expr, Pat, Result, Stmt};
 
@@ -47,10 +47,14 @@ impl Checker {
 
     pub(super) fn statements(&mut self, stmts: &[Stmt], is_body: bool) -> Result<Val> {
         for (position, stmt) in stmts.iter().enumerate() {
-            let rest = &stmts[position + 1..];
+            let (rest, skipping) = (&stmts[position + 1..], self.skipping());
             match stmt {
                 Stmt::Item(_) => {}
-                Stmt::Local(local) => self.local_statement(local)?,
+                Stmt::Local(local) => {
+                    if let never @ Val::Never = self.local_statement(local)? {
+                        return Ok(never);
+                    }
+                }
                 Stmt::Macro(call) => drop(self.macro_call(&call.mac)?),
                 Stmt::Expr(Expr::Return(exit), _) if is_body => {
                     return exit.expr.as_ref().map_or(Ok(Val::UNIT), |value| self.expr(value));
@@ -64,21 +68,31 @@ impl Checker {
                     );
                 }
                 Stmt::Expr(expr, None) if rest.is_empty() => return self.expr(expr),
-                Stmt::Expr(expr, _) => {
-                    if matches!(self.expr(expr)?, Val::Tensor(_)) {
-                        bail!(
-                            stmt,
-                            "this tensor is not used; keep it with `let`, or end the block with it \
-                             and no `;`"
-                        );
-                    }
-                }
+                Stmt::Expr(expr, _) => match self.expr(expr)? {
+                    Val::Never => return Ok(Val::Never),
+                    Val::Tensor(_) => bail!(
+                        stmt,
+                        "this tensor is not used; keep it with `let`, or end the block with it \
+                         and no `;`"
+                    ),
+                    _ => {}
+                },
+            }
+            if let Some(skips) =
+                self.skipping().filter(|&now| Some(now) != skipping && !rest.is_empty())
+            {
+                return self.branch(
+                    skips,
+                    stmt,
+                    |_| Ok(Val::Never),
+                    |it| it.statements(rest, false),
+                );
             }
         }
         Ok(Val::UNIT)
     }
 
-    fn local_statement(&mut self, local: &syn::Local) -> Result<()> {
+    fn local_statement(&mut self, local: &syn::Local) -> Result<Val> {
         let init = match &local.init {
             Some(syn::LocalInit { diverge: Some((keyword, _)), .. }) => {
                 bail!(keyword, "the op language has no `let .. else`; use `if let`")
@@ -96,7 +110,10 @@ impl Checker {
             }
             _ => self.expr(init)?,
         };
-        self.bind(&local.pat, value, init)
+        match value {
+            Val::Never => Ok(value),
+            _ => self.bind(&local.pat, value, init).map(|()| Val::UNIT),
+        }
     }
 
     /// The `K` of `name: Tensor<i64, K>`, if it has a size already.
@@ -169,36 +186,18 @@ impl Checker {
         patterns.into_iter().zip(items).try_for_each(|(pattern, item)| self.bind(pattern, item, at))
     }
 
-    /// A `for` over an array or a literal range, which is unrolled.
-    pub(super) fn for_loop(&mut self, each: &syn::ExprForLoop) -> Result<Val> {
-        let items = self.expr(&each.expr)?;
-        for item in self.sequence(items, &each.expr)? {
-            let value = self.in_scope(self.scope.clone(), |this| {
-                this.bind(&each.pat, item, &each.expr)?;
-                this.within(|nesting| &mut nesting.loops, |this| this.block(&each.body, false))
-            })?;
-            if !value.is_unit() {
-                bail!(
-                    each.body.stmts.last(),
-                    "a `for` gives no value; `tensor(..)` and `sum(..)` do"
-                );
-            }
-        }
-        Ok(Val::UNIT)
-    }
-
     /// The items of an array or of a literal range.
     pub(super) fn sequence(&mut self, value: Val, at: At) -> Result<Vec<Val>> {
         let Val::Range(start, end) = value else { return self.as_array(value, at) };
         let (Some(start), Some(end)) = (self.known(start), self.known(end)) else {
             bail!(
                 at,
-                "a loop over a run-time range is not supported yet; use `tensor(..)`, a reduction \
-                 such as `(low..high).sum(..)`, or `cumsum`"
+                "only a literal range gives an array; a run-time range goes in a `for`, or has a \
+                 reduction such as `(low..high).sum(..)`"
             );
         };
         if end.saturating_sub(start) > MAX_ARRAY {
-            bail!(at, "a literal range is unrolled, so it has at most {MAX_ARRAY} steps");
+            bail!(at, "this range gives an array, so it has at most {MAX_ARRAY} steps");
         }
         Ok((start..end).map(|step| self.i64(step).into()).collect())
     }

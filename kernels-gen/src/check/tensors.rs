@@ -40,7 +40,7 @@ impl Checker {
         Ok(targets.unwrap_or(Val::UNIT))
     }
 
-    fn targets_for(
+    pub(super) fn targets_for(
         &mut self,
         dims: &[Dim],
         value: &Val,
@@ -59,7 +59,7 @@ impl Checker {
         Ok(Val::Tensor(Tensor { carries: value.carries(), ..target }))
     }
 
-    fn fill(
+    pub(super) fn fill(
         &mut self,
         target: &mut Val,
         index: &[Value],

@@ -63,6 +63,8 @@ pub enum Val {
     Range(Value, Value),
     /// An `Axis<D>` parameter: `D`, and the axes before it.
     Choice(Dim, Vec<Dim>),
+    /// What a `break` or a `continue` gives.
+    Never,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -72,7 +74,8 @@ pub struct Scalar {
     pub carries: Option<Dim>,
 }
 
-/// A view, which is read only when an element is needed. Buffers never change once they are read.
+/// A view, which is read only when an element is needed. Only the open state of a loop
+/// changes once it is read, and no expression gives a view of that.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
     pub source: Source,
@@ -186,6 +189,7 @@ impl Val {
             Self::Option(_) => "an `Option`".to_owned(),
             Self::Closure(_) => "a closure".to_owned(),
             Self::Range(..) => "a range".to_owned(),
+            Self::Never => "an exit from the loop".to_owned(),
             Self::Choice(..) => "an `Axis` parameter".to_owned(),
         }
     }

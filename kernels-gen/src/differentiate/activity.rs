@@ -3,12 +3,14 @@
 use std::collections::HashSet;
 
 use super::rules::passes_gradient;
-use crate::ir::{BufferId, Expr, Func, IntrinsicKind, Role, Stmt, Value};
+use crate::ir::{BufferId, Expr, Func, IntrinsicKind, Role, Stmt, Value, for_each_stmt, states};
 
 #[derive(Default)]
 pub struct Activity {
     pub values: HashSet<Value>,
     pub buffers: HashSet<BufferId>,
+    /// The states of loops from which no gradient comes back.
+    barren: HashSet<BufferId>,
 }
 
 impl Activity {
@@ -21,7 +23,8 @@ impl Activity {
         let buffers = func.buffer_ids().filter(
             |&buffer| matches!(func[buffer].role, Role::Input(param) if has_gradient(param)),
         );
-        let mut activity = Self { values: HashSet::new(), buffers: buffers.collect() };
+        let barren = barren_states(func);
+        let mut activity = Self { values: HashSet::new(), buffers: buffers.collect(), barren };
         activity.spread(func, &func.body);
         activity
     }
@@ -41,7 +44,14 @@ impl Activity {
             match stmt {
                 Stmt::Let(value, expr) => self.mark(func, *value, self.depends(expr)),
                 Stmt::Store(store) => {
-                    self.buffers.extend(self.has(store.value).then_some(store.buffer))
+                    let is_active = self.has(store.value) && !self.barren.contains(&store.buffer);
+                    self.buffers.extend(is_active.then_some(store.buffer));
+                }
+                Stmt::Repeat(repeat) => {
+                    let mut known = usize::MAX;
+                    while std::mem::replace(&mut known, self.buffers.len()) != self.buffers.len() {
+                        repeat.blocks.iter().for_each(|inner| self.spread(func, inner));
+                    }
                 }
                 Stmt::For(each) => {
                     self.spread(func, &each.body);
@@ -93,4 +103,53 @@ impl Activity {
             _ => false,
         }
     }
+}
+
+/// The states that reach no output but through comparisons, integers or `stop_grad`.
+fn barren_states(func: &Func) -> HashSet<BufferId> {
+    let mut barren: HashSet<_> = states(&func.body).into_iter().collect();
+    if barren.is_empty() {
+        return barren;
+    }
+    let mut stmts = Vec::new();
+    for_each_stmt(&func.body, &mut |stmt| stmts.push(stmt));
+    let is_output = |&buffer: &BufferId| matches!(func[buffer].role, Role::Output(_));
+    let mut buffers: HashSet<_> = func.buffer_ids().filter(is_output).collect();
+    let (mut values, mut known) = (HashSet::new(), usize::MAX);
+    while std::mem::replace(&mut known, values.len() + buffers.len())
+        != values.len() + buffers.len()
+    {
+        for stmt in stmts.iter().rev() {
+            let mut sources = Vec::new();
+            match stmt {
+                Stmt::Let(value, expr) if values.contains(value) => match expr {
+                    Expr::Prim(prim, operands) => {
+                        let passing = (0..operands.len()).filter(|&at| passes_gradient(*prim, at));
+                        sources.extend(passing.map(|at| operands[at]));
+                    }
+                    Expr::Load(buffer, _) => _ = buffers.insert(*buffer),
+                    Expr::Derivative { slopes, .. } => sources.extend(slopes.iter().map(|it| it.0)),
+                    other => other.operands(|operand| sources.push(operand)),
+                },
+                Stmt::Store(store) if buffers.contains(&store.buffer) => sources.push(store.value),
+                Stmt::For(each) => {
+                    let reached = each.folds.iter().filter(|it| values.contains(&it.result));
+                    sources.extend(reached.map(|fold| fold.term));
+                }
+                Stmt::If(branch) => {
+                    let reached = branch.merges.iter().filter(|it| values.contains(&it.result));
+                    sources.extend(reached.flat_map(|merge| merge.from));
+                }
+                Stmt::Intrinsic(it) if buffers.contains(&it.output) => _ = buffers.insert(it.input),
+                Stmt::Custom(custom) if custom.outputs.iter().any(|it| buffers.contains(it)) => {
+                    buffers.extend(&custom.inputs)
+                }
+                _ => {}
+            }
+            values
+                .extend(sources.into_iter().filter(|&it| func.signature.may_be_float(func[it].ty)));
+        }
+    }
+    barren.retain(|state| !buffers.contains(state));
+    barren
 }

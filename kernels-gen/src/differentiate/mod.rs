@@ -1,6 +1,8 @@
 //! Reverse mode: derives the backward as a function in the same IR.
 
 mod activity;
+mod loops;
+mod record;
 mod reverse;
 mod rules;
 mod save;
@@ -12,8 +14,8 @@ use activity::Activity;
 use save::Saves;
 
 use crate::ir::{
-    BufferId, Builder, Expr, Fault, Fold, Func, Monoid, Prim, Role, Stmt, Ty, Value, for_each_stmt,
-    retain_stmts,
+    BufferId, Builder, Expr, Fault, FaultId, Fold, Func, Monoid, Needs, Prim, Role, Route, Stmt,
+    Ty, Value, block_at, for_each_stmt, retain_stmts, routes, states,
 };
 use crate::signature::Signature;
 use crate::simplify;
@@ -30,10 +32,11 @@ pub fn has_backward(signature: &Signature) -> bool {
 /// Derives and simplifies the backward, and makes `forward` save what that reads.
 pub fn differentiate(forward: &mut Func) -> syn::Result<Func> {
     add_helper_folds(forward);
-    let activity = Activity::of(forward);
     let saves = Saves::choose(forward);
     let mut backward = forward.clone();
-    reverse::derive(&mut backward, &activity, &saves);
+    let positions = record::prepare(&mut backward);
+    let activity = Activity::of(&backward);
+    reverse::derive(&mut backward, &activity, &saves, positions)?;
     report_lost_gradients(&backward)?;
     // Those of a custom backward have only now found their place.
     crate::lower::batch_intrinsics(&mut backward)?;
@@ -112,7 +115,9 @@ fn drop_repeated_checks(backward: &mut Func, forward: &Func) {
             });
         }
     });
-    let (mut inexact, mut inexact_buffers) = (HashSet::<Value>::new(), HashSet::<BufferId>::new());
+    // Which stores a loop makes may hang on a comparison of floats.
+    let mut inexact_buffers: HashSet<_> = states(&backward.body).into_iter().collect();
+    let mut inexact = HashSet::new();
     spread_inexact(backward, &backward.body, &mut inexact, &mut inexact_buffers);
     retain_stmts(&mut backward.body, &mut |stmt| match stmt {
         Stmt::Check(check) => {
@@ -122,6 +127,38 @@ fn drop_repeated_checks(backward: &mut Func, forward: &Func) {
         }
         _ => true,
     });
+    drop_idle_checks(backward, &custom);
+}
+
+/// Removes the checks of the replayed loops that no gradient needs, and with them those loops.
+fn drop_idle_checks(backward: &mut Func, custom: &HashSet<FaultId>) {
+    let is_gradient = |&buffer: &BufferId| matches!(backward[buffer].role, Role::Gradient(_));
+    let buffers = backward.buffer_ids().filter(is_gradient).collect();
+    let mut needs = Needs { buffers, ..Needs::default() };
+    let (mut busy, mut known) = (HashSet::new(), usize::MAX);
+    let checks = routes(&backward.body, |stmt| matches!(stmt, Stmt::Check(_)));
+    let stays = |route: &Route, busy: &HashSet<Value>| {
+        let mut loops = route.enclosing().filter_map(Stmt::counter);
+        matches!(route.end(), Stmt::Check(check) if custom.contains(&check.fault))
+            || loops.all(|(var, _)| busy.contains(&var))
+    };
+    // A check that stays needs its operands, and the loops that those come from keep their checks.
+    while std::mem::replace(&mut known, busy.len()) != busy.len() {
+        for route in checks.iter().filter(|route| stays(route, &busy)) {
+            route.end().operands(|value| _ = needs.values.insert(value));
+            route
+                .enclosing()
+                .for_each(|it| it.head_operands(|value| _ = needs.values.insert(value)));
+        }
+        let slice = needs.slice(&backward.body);
+        for_each_stmt(&slice, &mut |stmt| busy.extend(stmt.counter().map(|(var, _)| var)));
+    }
+    let idle = checks.iter().rev().filter(|route| !stays(route, &busy));
+    for mut turns in idle.map(|route| route.turns.clone()).collect::<Vec<_>>() {
+        if let Some(last) = turns.pop() {
+            block_at(&mut backward.body, &turns).remove(last.at);
+        }
+    }
 }
 
 fn spread_inexact(
@@ -133,7 +170,7 @@ fn spread_inexact(
     for stmt in block {
         let mut is_inexact = false;
         stmt.head_operands(|value| is_inexact |= values.contains(&value));
-        values.extend(stmt.as_loop().filter(|_| is_inexact).map(|each| each.var));
+        values.extend(stmt.counter().filter(|_| is_inexact).map(|(var, _)| var));
         stmt.blocks().iter().for_each(|inner| spread_inexact(func, inner, values, buffers));
         stmt.operands(|value| is_inexact |= values.contains(&value));
         is_inexact |= stmt.read().is_some_and(|buffer| buffers.contains(&buffer));

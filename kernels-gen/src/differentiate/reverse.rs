@@ -4,6 +4,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::activity::Activity;
+use super::loops::Loops;
+use super::record::Positions;
 use super::rules::{passes_gradient, plain_factors, pull, pull_product, zero_with};
 use super::save::Saves;
 use super::unused::Hazards;
@@ -14,10 +16,15 @@ use crate::ir::{
 };
 
 /// The gradient so far of each forward value.
-type Gradients = BTreeMap<Value, Value>;
+pub type Gradients = BTreeMap<Value, Value>;
 
 /// Replaces the body of `func`, a copy of the forward, by the backward.
-pub fn derive(func: &mut Func, activity: &Activity, saves: &Saves) {
+pub fn derive(
+    func: &mut Func,
+    activity: &Activity,
+    saves: &Saves,
+    positions: Positions,
+) -> syn::Result<()> {
     let hazards = Hazards::of(func);
     let forward = std::mem::take(&mut func.body);
     let mut stretched = HashMap::new();
@@ -42,6 +49,7 @@ pub fn derive(func: &mut Func, activity: &Activity, saves: &Saves) {
         stretched,
         replayed: Renaming::default(),
         gradients: HashMap::new(),
+        loops: Loops::new(positions),
     };
     let mut builder = Builder::new(func);
     let (body, _) = builder.nested(|builder| sweep.block(builder, &forward, Gradients::new()));
@@ -63,38 +71,41 @@ pub fn derive(func: &mut Func, activity: &Activity, saves: &Saves) {
         builder.copy(sum, gradient, Write::Once);
     }
     func.body = builder.take();
+    sweep.loops.outcome()
 }
 
 /// The values that are quicker to load from a row's own buffer than to compute again, with where.
 fn costly_stored_values(func: &Func, forward: &[Stmt]) -> HashMap<Value, (BufferId, Vec<Value>)> {
     let stores = routes(forward, |stmt| matches!(stmt, Stmt::Store(_)));
+    let states = crate::ir::states(forward);
     let places = stores.iter().filter_map(|route| {
         let store = route.store().filter(|store| func[store.buffer].role == Role::Local)?;
         let is_costly = |stmt: &Stmt| matches!(stmt, Stmt::Let(value, Expr::Prim(prim, _)) if *value == store.value && prim.cost() > Prim::Div.cost());
         let is_only_store = stores.iter().filter(|other| other.end().written() == Some(store.buffer)).count() == 1;
         let is_plain = store.index.iter().all(|&position| route.loops().any(|each| each.var == position));
-        let is_worth_it = is_only_store && is_plain && store.write == Write::Once && route.blocks[route.depth()].iter().any(is_costly);
+        let is_worth_it = is_only_store && !states.contains(&store.buffer) && is_plain && store.write == Write::Once && route.blocks[route.depth()].iter().any(is_costly);
         is_worth_it.then(|| (store.value, (store.buffer, store.index.clone())))
     });
     places.collect()
 }
 
-struct Sweep<'a> {
-    activity: &'a Activity,
+pub struct Sweep<'a> {
+    pub activity: &'a Activity,
     hazards: Hazards,
     saves: &'a Saves,
     stored: HashMap<Value, (BufferId, Vec<Value>)>,
     /// The position in the whole group, for each position in a broadcast input.
     stretched: HashMap<Value, Value>,
     /// The latest replay of each forward value and buffer.
-    replayed: Renaming,
+    pub replayed: Renaming,
     /// The buffer of each forward buffer's gradient, once anything has reached it.
-    gradients: HashMap<BufferId, BufferId>,
+    pub gradients: HashMap<BufferId, BufferId>,
+    pub loops: Loops,
 }
 
 impl Sweep<'_> {
     /// Takes a block back from the gradients of what it yields, and gives those of outer values.
-    fn block(
+    pub fn block(
         &mut self,
         builder: &mut Builder,
         block: &[Stmt],
@@ -116,7 +127,7 @@ impl Sweep<'_> {
     }
 
     /// Computes the block's values again, or loads them, and changes nothing outside it.
-    fn replay(&mut self, builder: &mut Builder, block: &[Stmt]) {
+    pub fn replay(&mut self, builder: &mut Builder, block: &[Stmt]) {
         let mut own = HashSet::new();
         for_each_stmt(block, &mut |stmt| {
             own.extend(stmt.allocated().filter(|&buffer| builder.func[buffer].role == Role::Local))
@@ -125,13 +136,15 @@ impl Sweep<'_> {
             let mut saved = Vec::new();
             stmt.results(|value| {
                 let stored = self.stored.get(&value).filter(|(buffer, _)| !own.contains(buffer));
-                saved.extend(self.saves.0.get(&value).or(stored).map(|place| (value, place)));
+                let place = self.loops.logged.get(&value).or(self.saves.0.get(&value)).or(stored);
+                saved.extend(place.map(|place| (value, place)));
             });
             let is_kept = match &mut stmt {
                 Stmt::For(each) => {
                     each.folds.retain(|fold| !self.saves.0.contains_key(&fold.result));
                     true
                 }
+                Stmt::Repeat(repeat) => repeat.states.iter().all(|state| own.contains(state)),
                 Stmt::Let(..) => saved.is_empty(),
                 Stmt::Bind { .. } | Stmt::Custom(_) => false,
                 other => {
@@ -149,7 +162,7 @@ impl Sweep<'_> {
         builder.block.extend(copy);
     }
 
-    fn add(&self, builder: &mut Builder, gradients: &mut Gradients, value: Value, term: Value) {
+    pub fn add(&self, builder: &mut Builder, gradients: &mut Gradients, value: Value, term: Value) {
         if self.activity.has(value) {
             let total = gradients
                 .get(&value)
@@ -194,6 +207,9 @@ impl Sweep<'_> {
                     self.expr(builder, *value, expr, gradient, gradients);
                 }
             }
+            Stmt::Store(store) if self.loops.open.contains(&store.buffer) => {
+                self.overwrite(builder, store, gradients)
+            }
             Stmt::Store(store) if self.activity.has(store.value) => {
                 if let Some(source) = self.gradient_of(builder.func, store.buffer) {
                     let gradient = builder.load(
@@ -204,6 +220,7 @@ impl Sweep<'_> {
                 }
             }
             Stmt::For(each) => self.each(builder, each, gradients),
+            Stmt::Repeat(repeat) => self.repeat(builder, repeat, gradients),
             Stmt::If(branch) => self.branch(builder, branch, gradients),
             Stmt::Intrinsic(intrinsic) => self.intrinsic(builder, intrinsic),
             Stmt::Custom(custom) => self.custom(builder, custom),

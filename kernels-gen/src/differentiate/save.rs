@@ -27,6 +27,9 @@ impl Saves {
         for route in routes(&func.body, |stmt| {
             matches!(stmt, Stmt::For(_) | Stmt::Let(_, Expr::Keep { save: true, .. }))
         }) {
+            if route.enclosing().any(|stmt| stmt.as_repeat().is_some()) {
+                continue;
+            }
             let extents = route
                 .loops()
                 .map(|each| if let Range::Over(extent) = each.range { Some(extent) } else { None });

@@ -27,7 +27,13 @@ pub struct Hazards {
 impl Hazards {
     pub fn of(func: &Func) -> Self {
         let mut hazards = Self::default();
-        hazards.find_singular(func, &func.body);
+        // A step of a loop reads what a later statement stored in the step before.
+        let mut known = usize::MAX;
+        while std::mem::replace(&mut known, hazards.singular.buffers.len())
+            != hazards.singular.buffers.len()
+        {
+            hazards.find_singular(func, &func.body);
+        }
         for_each_stmt(&func.body, &mut |stmt| match stmt {
             Stmt::For(each) if matches!(each.range, Range::Over(_)) => {
                 hazards.sweeping.insert(each.var);
@@ -99,6 +105,10 @@ impl Hazards {
                         self.sweeping.remove(&each.var);
                     }
                     self.find_unused(&each.body, used);
+                }
+                // Whatever a step stores may be overwritten.
+                Stmt::Repeat(repeat) => {
+                    repeat.blocks.iter().for_each(|it| self.find_unused(it, &mut Marks::default()))
                 }
                 Stmt::If(branch) => {
                     let [yes, no] = [0, 1].map(|side| {

@@ -32,6 +32,11 @@ impl<'a> Builder<'a> {
         (std::mem::replace(&mut self.block, outer), result)
     }
 
+    /// Appends what `fill` builds to another block.
+    pub fn append_to(&mut self, block: &mut Block, fill: impl FnOnce(&mut Self)) {
+        block.extend(self.nested(fill).0);
+    }
+
     pub fn define(&mut self, ty: Ty, expr: Expr) -> Value {
         let value = self.func.new_value(ty, None);
         self.push(Stmt::Let(value, expr));

@@ -3,12 +3,14 @@
 //! `tensor(|n: N| v)` is `alloc t[N]; for n in N { t[n] = v }`, and a reduction is a loop with a
 //! [`Fold`]. Tuples, arrays, closures and calls are gone. Iterations of a loop never read what
 //! another wrote, so any loop may run in parallel as far as its [`Write`]s allow. Every buffer is
-//! dense and row-major, and all of its writes come before all of its reads.
+//! dense and row-major, and all of its writes come before all of its reads. Only the states of a
+//! [`Repeat`] change, and only inside it.
 
 mod build;
 mod fault;
 mod prim;
 mod print;
+mod repeat;
 mod route;
 mod verify;
 mod walk;
@@ -20,6 +22,7 @@ pub use build::Builder;
 pub use fault::{Fault, Place};
 pub use prim::{DType, Limit, Literal, Monoid, Prim, Ty};
 pub use print::Printer;
+pub use repeat::{Repeat, Steps, states, swap_buffers};
 pub use route::{Needs, Route, Turn, block_at, routes};
 pub use verify::verify;
 pub use walk::{
@@ -131,6 +134,7 @@ pub enum Stmt {
     },
     Store(Store),
     For(Loop),
+    Repeat(Repeat),
     If(Branch),
     /// Refuses the call unless `holds`. Later loads and stores may rely on it.
     Check(Check),
@@ -234,7 +238,8 @@ pub struct Store {
 /// How a store meets the others to the same element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Write {
-    /// No other `Once` store has this element. Unless the buffer starts zeroed, these fill it.
+    /// No other `Once` store has this element, but in the state of a [`Repeat`]. Unless the buffer
+    /// starts zeroed, these fill it.
     Once,
     Add,
     Max,

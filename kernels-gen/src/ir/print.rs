@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::fmt;
 
 use super::{
-    Branch, BufferId, Expr, Extent, Func, IntrinsicKind, Literal, Loop, Query, Range, Stmt, Table,
-    Ty, Value, Write,
+    Branch, BufferId, Expr, Extent, Func, IntrinsicKind, Literal, Loop, Query, Range, Repeat, Stmt,
+    Table, Ty, Value, Write,
 };
 
 /// Prints parts of one function. Names are numbered in order of appearance, so the text does not
@@ -146,6 +146,7 @@ impl<'a> Printer<'a> {
                 )
             }
             Stmt::For(each) => self.each(each, depth),
+            Stmt::Repeat(repeat) => self.repeat(repeat, depth),
             Stmt::If(branch) => self.branch(branch, depth),
             Stmt::Check(check) => {
                 let fault = &self.func.faults[check.fault.index()];
@@ -194,6 +195,17 @@ impl<'a> Printer<'a> {
             tail += &format!(" {} = {monoid}({});", self.value(fold.result), self.value(fold.term));
         }
         tail
+    }
+
+    fn repeat(&mut self, repeat: &Repeat, depth: usize) -> String {
+        let states: Vec<_> = repeat.states.iter().map(|&state| self.buffer(state)).collect();
+        self.line(depth, &format!("set up [{}] {{", states.join(", ")));
+        self.stmts(repeat.setup(), depth + 1);
+        let (var, range) = (self.value(repeat.var), self.range(repeat.range));
+        let order = if repeat.backwards { " backwards" } else { "" };
+        self.line(depth, &format!("}} repeat {var} in {range}{order} {{"));
+        self.stmts(repeat.step(), depth + 1);
+        repeat.stop.map_or("}".to_owned(), |stop| format!("}} until {}", self.value(stop)))
     }
 
     fn branch(&mut self, branch: &Branch, depth: usize) -> String {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Block, BufferId, Loop, Stmt, Store, Value};
+use super::{Block, BufferId, Extent, Loop, Range, Repeat, Stmt, Store, Value};
 
 /// One turn of a route: the statement at `at`, and which of its blocks comes next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -145,6 +145,28 @@ impl Needs {
         kept
     }
 
+    /// A step needs what earlier steps stored, so it is sliced until it needs no new buffer.
+    fn slice_repeat(&mut self, repeat: &Repeat) -> Option<Repeat> {
+        let mut step = self.slice(repeat.step());
+        let runs = !step.is_empty();
+        if runs {
+            self.values.extend(repeat.stop);
+            let mut known = usize::MAX;
+            while std::mem::replace(&mut known, self.buffers.len()) != self.buffers.len() {
+                step = self.slice(repeat.step());
+            }
+        }
+        let setup = self.slice(repeat.setup());
+        let states = repeat.states.iter().copied().filter(|state| self.buffers.contains(state));
+        (runs || !setup.is_empty()).then(|| Repeat {
+            range: if runs { repeat.range } else { Range::Over(Extent::Literal(0)) },
+            stop: repeat.stop.filter(|_| runs),
+            states: states.collect(),
+            blocks: [setup, step],
+            ..*repeat
+        })
+    }
+
     fn slice_stmt(&mut self, stmt: &Stmt) -> Option<Stmt> {
         let kept = match stmt {
             Stmt::Let(value, _) => self.values.contains(value).then(|| stmt.clone())?,
@@ -177,6 +199,7 @@ impl Needs {
                     ..*each
                 }))?
             }
+            Stmt::Repeat(repeat) => Stmt::Repeat(self.slice_repeat(repeat)?),
             Stmt::If(branch) => {
                 let merges: Vec<_> = branch
                     .merges

@@ -104,6 +104,19 @@ impl Verifier<'_> {
                     ensure(func[fold.result].ty == ty, "a fold has the wrong type")
                 })
             }
+            Stmt::Repeat(repeat) => {
+                if let Range::Span(start, end) = repeat.range {
+                    self.expect(start, Ty::I64)?;
+                    self.expect(end, Ty::I64)?;
+                }
+                repeat.states.iter().try_for_each(|&state| self.buffer(state))?;
+                self.block(repeat.setup(), &[])?;
+                self.define(repeat.var)?;
+                self.block(repeat.step(), repeat.stop.as_slice())?;
+                self.visible[repeat.var.index()] = false;
+                let is_test = repeat.stop.is_none_or(|stop| func[stop].ty == Ty::BOOL);
+                ensure(is_test, "a loop's test has the wrong type")
+            }
             Stmt::If(branch) => {
                 self.expect(branch.condition, Ty::BOOL)?;
                 for (side, arm) in branch.arms.iter().enumerate() {

@@ -59,7 +59,7 @@ pub fn free_values(block: &[Stmt]) -> BTreeSet<Value> {
     for_each_stmt(block, &mut |stmt| stmt.operands(|value| _ = used.insert(value)));
     for_each_stmt(block, &mut |stmt| {
         stmt.results(|value| _ = used.remove(&value));
-        stmt.as_loop().map(|each| used.remove(&each.var));
+        stmt.counter().map(|(var, _)| used.remove(&var));
     });
     used
 }
@@ -88,6 +88,19 @@ macro_rules! expr_operands {
     };
 }
 
+macro_rules! range_operands {
+    ($range:expr, $visit:ident) => {
+        match $range {
+            Range::Span(start, end) => {
+                $visit(start);
+                $visit(end);
+            }
+            Range::Over(Extent::Value(size)) => $visit(size),
+            Range::Over(_) => {}
+        }
+    };
+}
+
 macro_rules! stmt_operands {
     ($stmt:expr, $visit:ident, $($borrow:tt)+) => {
         match $stmt {
@@ -99,16 +112,15 @@ macro_rules! stmt_operands {
                 $visit($($borrow)+ store.value);
             }
             Stmt::For(each) => {
-                match $($borrow)+ each.range {
-                    Range::Span(start, end) => {
-                        $visit(start);
-                        $visit(end);
-                    }
-                    Range::Over(Extent::Value(size)) => $visit(size),
-                    Range::Over(_) => {}
-                }
+                range_operands!($($borrow)+ each.range, $visit);
                 for fold in $($borrow)+ each.folds {
                     $visit($($borrow)+ fold.term);
+                }
+            }
+            Stmt::Repeat(repeat) => {
+                range_operands!($($borrow)+ repeat.range, $visit);
+                if let Some(stop) = $($borrow)+ repeat.stop {
+                    $visit(stop);
                 }
             }
             Stmt::If(branch) => {
@@ -146,6 +158,7 @@ impl Stmt {
     pub fn blocks(&self) -> &[Block] {
         match self {
             Self::For(each) => std::slice::from_ref(&each.body),
+            Self::Repeat(repeat) => &repeat.blocks,
             Self::If(branch) => &branch.arms,
             Self::Custom(custom) => std::slice::from_ref(&custom.backward),
             _ => &[],
@@ -155,6 +168,7 @@ impl Stmt {
     pub fn blocks_mut(&mut self) -> &mut [Block] {
         match self {
             Self::For(each) => std::slice::from_mut(&mut each.body),
+            Self::Repeat(repeat) => &mut repeat.blocks,
             Self::If(branch) => &mut branch.arms,
             Self::Custom(custom) => std::slice::from_mut(&mut custom.backward),
             _ => &mut [],
@@ -173,13 +187,10 @@ impl Stmt {
 
     /// The values that decide whether and how often the statement's blocks run.
     pub fn head_operands(&self, mut visit: impl FnMut(Value)) {
-        match self {
-            Self::For(Loop { range: Range::Span(start, end), .. }) => {
-                [*start, *end].into_iter().for_each(visit)
-            }
-            Self::For(Loop { range: Range::Over(Extent::Value(size)), .. }) => visit(*size),
-            Self::If(branch) => visit(branch.condition),
-            _ => {}
+        if let Self::If(branch) = self {
+            visit(branch.condition);
+        } else if let Some((_, range)) = self.counter() {
+            range_operands!(range, visit);
         }
     }
 
@@ -191,7 +202,7 @@ impl Stmt {
     }
 
     pub fn has_loop(&self) -> bool {
-        self.any(|stmt| matches!(stmt, Self::For(_)))
+        self.any(|stmt| stmt.counter().is_some())
     }
 
     pub fn has_intrinsic(&self) -> bool {
@@ -263,6 +274,7 @@ impl Stmt {
             Self::Let(_, Expr::Load(buffer, _) | Expr::Query(Query::Aligned(buffer)))
             | Self::Alloc { buffer, .. } => visit(buffer),
             Self::Store(store) => visit(&mut store.buffer),
+            Self::Repeat(repeat) => repeat.states.iter_mut().for_each(visit),
             Self::Intrinsic(intrinsic) => {
                 visit(&mut intrinsic.input);
                 visit(&mut intrinsic.output);
@@ -318,6 +330,7 @@ impl Renaming {
         for stmt in block {
             match stmt {
                 Stmt::For(each) => self.refresh(func, &mut each.var),
+                Stmt::Repeat(repeat) => self.refresh(func, &mut repeat.var),
                 Stmt::Alloc { buffer, .. } if func[*buffer].role == Role::Local => {
                     let fresh = func.new_buffer(func[*buffer].clone());
                     self.buffers.insert(*buffer, fresh);

@@ -37,11 +37,7 @@ impl<'a> Variation<'a> {
         for stmt in block {
             let mut varies = false;
             stmt.head_operands(|value| varies |= self.varies(value));
-            if let Stmt::For(each) = stmt
-                && varies
-            {
-                self.varying.insert(each.var);
-            }
+            self.varying.extend(stmt.counter().filter(|_| varies).map(|(var, _)| var));
             stmt.blocks()
                 .iter()
                 .for_each(|inner| self.spread(inner, buffers, controlled || varies));

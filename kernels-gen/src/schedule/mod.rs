@@ -13,6 +13,7 @@ mod ragged;
 mod reuse;
 pub mod shapes;
 pub mod split;
+mod states;
 pub mod unit;
 mod unrounded;
 

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::peel::{guarded_arm, peel, sole_work};
-use super::{broadcast, collapse, on_host, reuse};
+use super::{broadcast, collapse, on_host, reuse, states};
 use crate::ir::{
     Block, Branch, BufferId, Builder, Expr, Extent, Fault, Func, Literal, Needs, Prim, Query,
     Range, Renaming, Stmt, Ty, Value, Write, for_each_stmt, for_each_stmt_mut, retain_stmts,
@@ -92,7 +92,7 @@ impl Outliner<'_> {
             _ => {
                 let mut results = Vec::new();
                 stmt.results(|value| results.push(value));
-                let mut work = vec![stmt.clone()];
+                let mut work = states::keep_private(self.func, stmt);
                 let carriers: Vec<_> = results.iter().map(|&value| self.carrier(value)).collect();
                 work.extend(
                     results

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::ir::{
-    AxisId, Expr, Extent, Func, Limit, Literal, Query, Range, Stmt, Ty, Value, for_each_stmt_mut,
-    free_values,
+    AxisId, Expr, Extent, Func, Limit, Literal, Loop, Query, Range, Repeat, Stmt, Ty, Value,
+    for_each_stmt_mut, free_values,
 };
 use crate::signature::AxisKind;
 
@@ -66,7 +66,8 @@ pub fn bind_early(func: &mut Func) -> usize {
     let is_late = |stmt: &Stmt| match *stmt {
         Stmt::Let(_, Expr::Query(Query::Size(axis)))
         | Stmt::Bind { axis, .. }
-        | Stmt::For(crate::ir::Loop { range: Range::Over(Extent::Axis(axis)), .. }) => {
+        | Stmt::For(Loop { range: Range::Over(Extent::Axis(axis)), .. })
+        | Stmt::Repeat(Repeat { range: Range::Over(Extent::Axis(axis)), .. }) => {
             func.signature.axis(axis).kind == AxisKind::DataDependent
         }
         _ => false,
@@ -109,8 +110,8 @@ fn merge_equal_axes(func: &mut Func) {
         for_each_stmt_mut(&mut func.body, &mut |stmt| {
             // A loop that computes a size runs before the axes are known to be equal, and keeps its own.
             if stmt.any(|inner| inner.read().or(inner.written()).is_some())
-                && let Stmt::For(each) = stmt
-                && let Range::Over(extent) = &mut each.range
+                && let Stmt::For(Loop { range, .. }) | Stmt::Repeat(Repeat { range, .. }) = stmt
+                && let Range::Over(extent) = range
             {
                 rename_extent(extent);
             }

@@ -5,8 +5,8 @@
 
 use super::{Definitions, HostValues};
 use crate::ir::{
-    Block, Branch, Builder, Expr, Fault, Func, Loop, Needs, Prim, Renaming, Route, Stmt, Value,
-    block_at, routes,
+    Block, Branch, Builder, Expr, Fault, Func, Loop, Needs, Prim, Range, Renaming, Repeat, Route,
+    Stmt, Value, block_at, routes,
 };
 
 pub fn prove(func: &mut Func) {
@@ -49,17 +49,17 @@ impl Prover<'_> {
             slices[depth + 1].append(&mut search);
             let body = std::mem::take(&mut slices[depth + 1]);
             search = match self.route.at(depth) {
-                Stmt::For(each) => {
-                    let (start, end) = self.builder.ends(each.range);
+                Stmt::Repeat(Repeat { stop: Some(_), .. }) => return None,
+                Stmt::Repeat(_) if self.route.turns[depth].side == Repeat::SETUP => body,
+                &Stmt::For(Loop { var, range, .. }) | &Stmt::Repeat(Repeat { var, range, .. }) => {
+                    let (start, end) = self.builder.ends(range);
                     self.all_host(
-                        [start, end]
-                            .into_iter()
-                            .filter(|_| matches!(each.range, crate::ir::Range::Span(..))),
+                        [start, end].into_iter().filter(|_| matches!(range, Range::Span(..))),
                     )?;
                     let is_empty = self.builder.prim(Prim::Le, [end, start]);
                     proved = self.builder.prim(Prim::Or, [proved, is_empty]);
-                    match needs.values.contains(&each.var) {
-                        true => vec![Stmt::For(Loop { body, folds: Vec::new(), ..*each })],
+                    match needs.values.contains(&var) {
+                        true => vec![Stmt::For(Loop { var, range, body, folds: Vec::new() })],
                         false => body,
                     }
                 }
@@ -112,8 +112,10 @@ impl Prover<'_> {
         if self.host.contains(value) {
             return Some((value, value));
         }
-        if let Some(each) = self.route.loops().find(|each| each.var == value) {
-            let (start, end) = self.builder.ends(each.range);
+        if let Some((_, range)) =
+            self.route.enclosing().filter_map(Stmt::counter).find(|it| it.0 == value)
+        {
+            let (start, end) = self.builder.ends(range);
             return Some((start, self.builder.with(Prim::SizeSub, end, 1)));
         }
         let Expr::Prim(prim, operands) = self.definitions.get(value)? else { return None };

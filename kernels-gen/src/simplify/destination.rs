@@ -54,9 +54,12 @@ impl WholeCopy {
         let is_whole = nest.depth() == vars.len()
             && (0..vars.len()).all(is_covered)
             && nest.loops().filter(|each| vars.contains(&each.var)).count() == vars.len();
-        // Another writer of the destination that came before the copy could now come after it.
+        // Another writer of the destination, or a reader of a loop's state, that came before the
+        // copy could now come after it.
         let between = &nest.blocks[0][alloc.turns[scope].at..nest.turns[0].at];
-        let is_overtaken = |stmt: &Stmt| stmt.any(|stmt| stmt.written() == Some(store.buffer));
+        let is_overtaken = |stmt: &Stmt| {
+            stmt.any(|stmt| stmt.written() == Some(store.buffer)) || stmt.reads_any(&[store.buffer])
+        };
         if uses != 1
             || !all_once
             || !is_whole

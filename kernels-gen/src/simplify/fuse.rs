@@ -3,30 +3,36 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::ir::{Block, BufferId, Expr, Func, Prim, Range, Stmt, Value, Write, for_each_stmt_mut};
+use crate::ir::{
+    Block, BufferId, Expr, Func, Prim, Range, Stmt, Store, Value, Write, any_stmt, for_each_stmt,
+    for_each_stmt_mut,
+};
+use crate::schedule::analysis::access;
 
 pub fn siblings(func: &mut Func) -> bool {
-    fuse(&mut func.body, true)
+    fuse(&mut func.body, true, &[])
 }
 
 /// Joins the branches of a block and of those inside it, and leaves the loops.
 pub fn branches(block: &mut Block) {
     while fuse_first(
         block,
+        &[],
         |a, b| matches!((a, b), (Stmt::If(a), Stmt::If(b)) if a.condition == b.condition),
     ) {}
     block.iter_mut().flat_map(Stmt::blocks_mut).for_each(branches);
 }
 
-fn fuse(block: &mut Block, is_top: bool) -> bool {
+fn fuse(block: &mut Block, is_top: bool, states: &[BufferId]) -> bool {
     let mut changed = false;
-    while fuse_first(block, |a, b| are_alike(a, b, is_top)) {
+    while fuse_first(block, states, |a, b| are_alike(a, b, is_top)) {
         changed = true;
     }
     for stmt in block {
         let is_top = is_top && matches!(stmt, Stmt::If(_));
+        let states = [states, stmt.as_repeat().map_or(&[], |repeat| &repeat.states)].concat();
         for inner in stmt.blocks_mut() {
-            changed |= fuse(inner, is_top);
+            changed |= fuse(inner, is_top, &states);
         }
     }
     changed
@@ -67,7 +73,7 @@ pub fn stands_alone(stmt: &Stmt) -> bool {
 }
 
 /// The loads of `second` that get what the same iteration of `first` stores, with the stored values.
-fn handed_over(first: &Stmt, second: &Stmt) -> HashMap<Value, Value> {
+fn handed_over(first: &Stmt, second: &Stmt, states: &[BufferId]) -> HashMap<Value, Value> {
     let mut handed = HashMap::new();
     let (Some(producer), Some(consumer)) = (first.as_loop(), second.as_loop()) else {
         return handed;
@@ -76,9 +82,18 @@ fn handed_over(first: &Stmt, second: &Stmt) -> HashMap<Value, Value> {
         .body
         .iter()
         .filter_map(|stmt| if let Stmt::Store(store) = stmt { Some(store) } else { None });
-    for store in
-        stores.filter(|store| store.write == Write::Once && store.index.contains(&producer.var))
-    {
+    // The state of a loop may be stored again, by either of them.
+    let is_final = |store: &Store| {
+        let mut others = Vec::new();
+        for stmt in [first, second] {
+            stmt.walk(|stmt| others.extend(stmt.written().and(access(stmt))));
+        }
+        !states.contains(&store.buffer)
+            || others.iter().filter(|it| it.0 == store.buffer).count() == 1
+    };
+    for store in stores.filter(|store| {
+        store.write == Write::Once && store.index.contains(&producer.var) && is_final(store)
+    }) {
         let wanted = store
             .index
             .iter()
@@ -95,8 +110,27 @@ fn handed_over(first: &Stmt, second: &Stmt) -> HashMap<Value, Value> {
     handed
 }
 
+/// Whether each iteration of the loops at the two ends of `span` has elements of `state` to itself,
+/// and nothing between them uses it. Then the second may overwrite what the first has read.
+fn keep_apart(span: &[Stmt], state: BufferId) -> bool {
+    let [Stmt::For(first), between @ .., Stmt::For(second)] = span else { return false };
+    let mut uses = Vec::new();
+    for each in [first, second] {
+        for_each_stmt(&each.body, &mut |stmt| {
+            uses.extend(access(stmt).filter(|it| it.0 == state).map(|(_, index)| (each.var, index)))
+        });
+    }
+    let rank = uses.first().map_or(0, |(_, index)| index.len());
+    (0..rank).any(|axis| uses.iter().all(|(var, index)| index[axis] == *var))
+        && !any_stmt(between, &mut |stmt| access(stmt).is_some_and(|it| it.0 == state))
+}
+
 /// Joins the first pair that can be. What lies between goes before or after them.
-fn fuse_first(block: &mut Block, alike: impl Fn(&Stmt, &Stmt) -> bool) -> bool {
+fn fuse_first(
+    block: &mut Block,
+    states: &[BufferId],
+    alike: impl Fn(&Stmt, &Stmt) -> bool,
+) -> bool {
     for first in 0..block.len() {
         let is_partner = |stmt: &Stmt| alike(&block[first], stmt);
         if block[first].blocks().is_empty() || !block[first + 1..].iter().any(is_partner) {
@@ -107,7 +141,7 @@ fn fuse_first(block: &mut Block, alike: impl Fn(&Stmt, &Stmt) -> bool) -> bool {
         let mut must_follow = Vec::new();
         for second in first + 1..block.len() {
             let handed = if is_partner(&block[second]) {
-                Some(handed_over(&block[first], &block[second]))
+                Some(handed_over(&block[first], &block[second], states))
             } else {
                 None
             };
@@ -118,8 +152,15 @@ fn fuse_first(block: &mut Block, alike: impl Fn(&Stmt, &Stmt) -> bool) -> bool {
                     .any(|stmt| stmt.any(|stmt| stmt.written() == Some(buffer)))
             };
             let is_handed = |stmt: &Stmt| matches!((stmt, &handed), (Stmt::Let(value, Expr::Load(buffer, _)), Some(handed)) if handed.contains_key(value) && !is_rewritten(*buffer));
+            let is_in_place = |stmt: &Stmt| {
+                let state = stmt.written().filter(|buffer| states.contains(buffer));
+                let mut is_early = true;
+                stmt.operands(|value| is_early &= !after.values.contains(&value));
+                is_early && state.is_some_and(|state| keep_apart(&block[first..=second], state))
+            };
+            let is_excused = |stmt: &Stmt| is_handed(stmt) || is_in_place(stmt);
             if let Some(handed) =
-                handed.as_ref().filter(|_| !after.includes(&block[second], is_handed))
+                handed.as_ref().filter(|_| !after.includes(&block[second], is_excused))
             {
                 let mut span: Block = block.drain(first..=second).collect();
                 let joined = join(span.remove(0), span.remove(span.len() - 1), handed);
@@ -141,6 +182,8 @@ pub struct Dependants {
     values: HashSet<Value>,
     /// With whether all writes to it are additions, which may come in any order.
     buffers: Vec<(BufferId, bool)>,
+    /// What they read, which only the state of a loop may overwrite.
+    read: HashSet<BufferId>,
     /// Whether there is a check or a size among them on which anything later may rely.
     has_check: bool,
 }
@@ -154,6 +197,7 @@ impl Dependants {
         stmt.results(|value| _ = self.values.insert(value));
         self.has_check |= matches!(stmt, Stmt::Bind { .. } | Stmt::Intrinsic(_));
         stmt.walk(|stmt| {
+            self.read.extend(stmt.read());
             self.buffers.extend(
                 stmt.written().or(stmt.allocated()).map(|buffer| (buffer, is_addition(stmt))),
             )
@@ -177,6 +221,7 @@ impl Dependants {
                     stmt.read() == Some(buffer)
                         || stmt.written() == Some(buffer) && !(only_added && is_addition(stmt))
                 });
+                depends |= stmt.written().is_some_and(|buffer| self.read.contains(&buffer));
                 stmt.operands(|value| depends |= self.values.contains(&value));
                 depends && !is_excused(stmt)
             })

@@ -5,8 +5,8 @@
 
 use super::{Definitions, free_locals};
 use crate::ir::{
-    Block, BufferId, Builder, Expr, Extent, Func, Literal, Monoid, Needs, Prim, Range, Renaming,
-    Route, Stmt, Turn, Value, Write, block_at, for_each_stmt_mut, retain_stmts, routes,
+    Block, BufferId, Builder, Expr, Extent, Func, Literal, Loop, Monoid, Needs, Prim, Range,
+    Renaming, Route, Stmt, Turn, Value, Write, block_at, for_each_stmt_mut, retain_stmts, routes,
 };
 
 pub fn invert_one(func: &mut Func) -> bool {
@@ -75,12 +75,14 @@ impl Inversion {
                 .iter()
                 .all(|site| site.depth() > depth && site.turns[depth] == first.turns[depth])
         {
-            if let Stmt::For(each) = first.at(depth) {
+            if let Some((var, range)) = first.at(depth).counter() {
+                let each = Loop { var, range, body: Block::new(), folds: Vec::new() };
                 let owns = |&axis: &usize| {
-                    stores.iter().all(|store| definitions.covers(each, shape, &store.index, axis))
+                    stores.iter().all(|store| definitions.covers(&each, shape, &store.index, axis))
                 };
-                let Some(axis) = (0..shape.len()).find(owns) else { break };
-                owned[axis] = Some(each.var);
+                let may_stop = first.at(depth).as_repeat().is_some_and(|it| it.stop.is_some());
+                let Some(axis) = (0..shape.len()).find(owns).filter(|_| !may_stop) else { break };
+                owned[axis] = Some(var);
             } else {
                 let mut turns = first.turns[..=depth].to_vec();
                 turns[depth].side ^= 1;
@@ -98,6 +100,12 @@ impl Inversion {
             return None;
         }
         let last = sites.last()?;
+        // The terms are computed again later, when the state of a loop may have changed.
+        let states = last.open_states();
+        let mut slices = terms.iter().flat_map(|term| &term.layers).flat_map(|(_, slice)| slice);
+        if slices.any(|stmt| stmt.reads_any(&states)) {
+            return None;
+        }
         Some(Self {
             buffer,
             way_in: last.turns[..depth].to_vec(),

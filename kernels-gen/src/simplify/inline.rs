@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::{Definitions, free_locals};
 use crate::ir::{
-    Block, BufferId, Expr, Func, Needs, Prim, Renaming, Role, Route, Stmt, Turn, Value, Write,
-    block_at, routes,
+    Block, BufferId, Expr, Func, Needs, Prim, Renaming, Repeat, Role, Route, Stmt, Turn, Value,
+    Write, any_stmt, block_at, routes,
 };
 use crate::schedule::analysis::cost;
 
@@ -131,7 +131,14 @@ impl Site<'_> {
             value: store.value,
             moved: None,
         };
-        if !has_checks && !has_loops && cost(&all) <= CHEAP {
+        let states = self.producer.open_states();
+        if self.is_overwritten(&all, &states) {
+            return None;
+        }
+        // What is laid out ahead of a loop's many steps stays so.
+        let is_prepared = self.load.from(self.scope).repeats().next().is_some()
+            && any_stmt(&all, &mut |stmt| stmt.read().is_some_and(|it| !states.contains(&it)));
+        if !has_checks && !has_loops && !is_prepared && cost(&all) <= CHEAP {
             edit.parts.push((self.load.depth(), all));
             return Some(edit);
         }
@@ -150,7 +157,8 @@ impl Site<'_> {
                     .find(|&at| self.loop_var(at) == Some(position))?,
             );
             bound.push(position);
-            let is_light = !slice.iter().any(Stmt::has_loop) && cost(&slice) <= CHEAP;
+            let is_light = slice.is_empty()
+                || !is_prepared && !slice.iter().any(Stmt::has_loop) && cost(&slice) <= CHEAP;
             let mut around = (self.scope..depth).filter_map(|at| self.loop_var(at));
             if !is_light && !around.all(|var| bound.contains(&var)) {
                 return None;
@@ -164,7 +172,19 @@ impl Site<'_> {
     }
 
     fn loop_var(&self, depth: usize) -> Option<Value> {
-        self.load.at(depth).as_loop().map(|each| each.var)
+        let stmt = self.load.at(depth);
+        let is_setup = stmt.as_repeat().is_some() && self.load.turns[depth].side == Repeat::SETUP;
+        stmt.counter().filter(|_| !is_setup).map(|(var, _)| var)
+    }
+
+    /// Whether one of the open `states` that `work` reads may change on the way to the load.
+    fn is_overwritten(&self, work: &[Stmt], states: &[BufferId]) -> bool {
+        let [from, to] = [self.producer, self.load].map(|route| route.turns[self.scope].at);
+        states.iter().any(|&state| {
+            let between = &self.load.blocks[self.scope][from..=to];
+            work.iter().any(|stmt| stmt.reads_any(&[state]))
+                && any_stmt(between, &mut |stmt| stmt.written() == Some(state))
+        })
     }
 
     /// Whether the producer's loops have results that inlining cannot take away.

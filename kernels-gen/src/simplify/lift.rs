@@ -85,7 +85,12 @@ fn take_invariant(
 ) -> Vec<Store> {
     let mut own: HashSet<_> = var.into_iter().collect();
     block.iter().for_each(|stmt| stmt.results(|value| _ = own.insert(value)));
-    let buffers: Vec<_> = block.iter().filter_map(Stmt::allocated).collect();
+    let mut buffers: Vec<_> = block.iter().filter_map(Stmt::allocated).collect();
+    // An addition to a loop's state keeps its place among the other uses of that.
+    for_each_stmt(block, &mut |stmt| match stmt {
+        Stmt::Store(store) if store.write == Write::Once => buffers.push(store.buffer),
+        other => buffers.extend(other.read()),
+    });
     let is_invariant = |stmt: &mut Stmt| {
         matches!(stmt, Stmt::Store(store) if store.write == Write::Add
             && !buffers.contains(&store.buffer)

@@ -14,6 +14,7 @@ mod lift;
 mod number;
 mod rows;
 mod sink;
+mod spans;
 
 pub(crate) use axes::{HostValues, bind_early};
 pub(crate) use dead::remove_dead;
@@ -34,6 +35,7 @@ pub fn before_differentiation(func: &mut Func) {
     tidy(func, Stage::Differentiable);
     bind_early(func);
     bounds::prove(func);
+    spans::check_ends(func);
     tidy(func, Stage::Differentiable);
     repeat(func, Stage::Differentiable, |func| {
         destination::forward_one(func) || inline::inline_one(func)
@@ -85,13 +87,14 @@ pub(crate) fn tidy(func: &mut Func, stage: Stage) {
 }
 
 /// The local buffers, in order of allocation, with whether each starts zeroed. Those that a custom
-/// backward names are left out: they must stay as they are.
+/// backward names, and the states of loops, are left out: they must stay as they are.
 fn free_locals(func: &Func) -> Vec<(BufferId, bool)> {
-    let (mut locals, mut named) = (Vec::new(), Vec::new());
+    let (mut locals, mut named) = (Vec::new(), Vec::<BufferId>::new());
     for_each_stmt(&func.body, &mut |stmt| match stmt {
         Stmt::Alloc { buffer, zeroed } if func[*buffer].role == Role::Local => {
             locals.push((*buffer, *zeroed))
         }
+        Stmt::Repeat(repeat) => named.extend(&repeat.states),
         Stmt::Custom(custom) => named.extend(custom.inputs.iter().chain(&custom.outputs)),
         _ => {}
     });

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::identities::{Facts, Simpler, simpler};
 use crate::ir::{
     Block, Branch, BufferId, Builder, Check, Expr, Extent, Fold, Func, Literal, Loop, Monoid, Prim,
-    Range, Renaming, Role, Stmt, Ty, Value, for_each_stmt, for_each_stmt_mut,
+    Range, Renaming, Repeat, Role, Stmt, Ty, Value, for_each_stmt, for_each_stmt_mut,
 };
 use crate::signature::Passing;
 
@@ -31,6 +31,7 @@ pub fn number(func: &mut Func, block: Block, stage: Stage) -> Block {
         known: HashMap::new(),
         values: vec![Known::default(); func.values.len()],
         buffer_levels: HashMap::new(),
+        open_states: Vec::new(),
         func,
     };
     numbering.block(block);
@@ -76,6 +77,7 @@ struct Numbering<'a> {
     known: HashMap<(Expr, Ty), Value>,
     values: Vec<Known>,
     buffer_levels: HashMap<BufferId, usize>,
+    open_states: Vec<BufferId>,
 }
 
 impl Facts for Numbering<'_> {
@@ -169,8 +171,13 @@ impl Numbering<'_> {
             stmt.operands_mut(|value| *value = self.resolve(*value));
             let here = self.here();
             match stmt {
-                Stmt::Let(value, expr) => self.define(value, expr),
                 Stmt::For(each) => self.each(each),
+                Stmt::Repeat(repeat) => self.repeat(repeat),
+                Stmt::Let(_, Expr::Load(state, _)) if self.open_states.contains(&state) => {
+                    self.pin(self.buffer_level(state), here);
+                    self.place(stmt, here);
+                }
+                Stmt::Let(value, expr) => self.define(value, expr),
                 Stmt::If(branch) => self.branch(branch),
                 Stmt::Check(check) => self.check(check),
                 Stmt::Store(ref store) => {
@@ -316,6 +323,24 @@ impl Numbering<'_> {
             target += 1;
         }
         self.place(stmt, target);
+    }
+
+    fn repeat(&mut self, mut repeat: Repeat) {
+        let [setup, step] = std::mem::take(&mut repeat.blocks);
+        if step.is_empty() {
+            return self.block(setup);
+        }
+        let once = Range::Over(Extent::Literal(1));
+        let setup = self.inside(Entry::Loop(once), |this| this.block(setup)).block;
+        let (here, outer) = (self.here(), self.open_states.len());
+        *self.entry(repeat.var) =
+            Known { level: here + 1, range: Some(repeat.range), ..Known::default() };
+        self.open_states.extend(&repeat.states);
+        let step = self.inside(Entry::Loop(repeat.range), |this| this.block(step)).block;
+        self.open_states.truncate(outer);
+        let stop = repeat.stop.map(|stop| self.resolve(stop));
+        let stop = stop.filter(|&stop| self.literal(stop) != Some(Literal::Bool(false)));
+        self.place(Stmt::Repeat(Repeat { blocks: [setup, step], stop, ..repeat }), here);
     }
 
     fn unrolled_positions(&self, each: &Loop) -> Option<std::ops::Range<i64>> {

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::fuse;
-use crate::ir::{Block, Branch, Expr, Merge, Prim, Stmt, Value};
+use crate::ir::{Block, Branch, BufferId, Expr, Merge, Prim, Stmt, Value};
 use crate::schedule::analysis::cost;
 
 /// A select that would skip at least this much becomes a branch.
@@ -19,6 +19,11 @@ enum Need {
 
 /// `yielded` is what the enclosing statement takes from the block.
 pub fn sink(block: &mut Block, yielded: &[Value]) {
+    sink_among(block, yielded, &[]);
+}
+
+/// A load of one of the open `states` stays where it is.
+fn sink_among(block: &mut Block, yielded: &[Value], states: &[BufferId]) {
     fuse::branches(block);
     let mut own = HashSet::new();
     block.iter().for_each(|stmt| stmt.results(|value| _ = own.insert(value)));
@@ -26,7 +31,7 @@ pub fn sink(block: &mut Block, yielded: &[Value]) {
     let selects: Vec<_> = (0..block.len())
         .filter(|&at| select(&block[at]).is_some_and(|branch| !own.contains(&branch.condition)))
         .collect();
-    let homes = find_homes(block, yielded, &selects);
+    let homes = find_homes(block, yielded, &selects, states);
     let skipped = |select: usize| -> usize {
         let is_in_arm = |home: &Need| matches!(home, Need::Arm { at, .. } if *at == select);
         block
@@ -42,7 +47,7 @@ pub fn sink(block: &mut Block, yielded: &[Value]) {
         block[at] = select(&block[at]).map_or_else(|| block[at].clone(), Stmt::If);
     }
 
-    let homes = find_homes(block, yielded, &[]);
+    let homes = find_homes(block, yielded, &[], states);
     let mut slots: Vec<_> = std::mem::take(block).into_iter().map(Some).collect();
     for (from, home) in homes.into_iter().enumerate().rev() {
         if let Need::Arm { at, side } = home
@@ -56,11 +61,18 @@ pub fn sink(block: &mut Block, yielded: &[Value]) {
     for stmt in block {
         match stmt {
             Stmt::For(each) => {
-                sink(&mut each.body, &each.folds.iter().map(|fold| fold.term).collect::<Vec<_>>())
+                let terms: Vec<_> = each.folds.iter().map(|fold| fold.term).collect();
+                sink_among(&mut each.body, &terms, states);
+            }
+            Stmt::Repeat(repeat) => {
+                let [setup, step] = &mut repeat.blocks;
+                sink_among(setup, &[], states);
+                sink_among(step, repeat.stop.as_slice(), &[states, &repeat.states].concat());
             }
             Stmt::If(Branch { arms, merges, .. }) => {
                 for (side, arm) in arms.iter_mut().enumerate() {
-                    sink(arm, &merges.iter().map(|merge| merge.from[side]).collect::<Vec<_>>());
+                    let merged: Vec<_> = merges.iter().map(|merge| merge.from[side]).collect();
+                    sink_among(arm, &merged, states);
                 }
             }
             _ => {}
@@ -76,7 +88,12 @@ fn select(stmt: &Stmt) -> Option<Branch> {
 }
 
 /// Where each statement belongs, if those at `selects` were branches too.
-fn find_homes(block: &[Stmt], yielded: &[Value], selects: &[usize]) -> Vec<Need> {
+fn find_homes(
+    block: &[Stmt],
+    yielded: &[Value],
+    selects: &[usize],
+    states: &[BufferId],
+) -> Vec<Need> {
     let mut needs: HashMap<Value, Need> =
         yielded.iter().map(|&value| (value, Need::Always)).collect();
     let mut homes = vec![Need::Always; block.len()];
@@ -85,6 +102,7 @@ fn find_homes(block: &[Stmt], yielded: &[Value], selects: &[usize]) -> Vec<Need>
         stmt.results(|value| wanted.extend(needs.get(&value)));
         let is_movable = !stmt.has_write()
             && !stmt.has_check()
+            && !stmt.reads_any(states)
             && !matches!(stmt, Stmt::Let(_, Expr::Literal(_) | Expr::Query(_)));
         if let [first, rest @ ..] = &wanted[..]
             && is_movable

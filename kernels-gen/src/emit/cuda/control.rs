@@ -132,7 +132,9 @@ impl Writer<'_> {
                 Op::Transfer(transfer) => self.transfer(transfer, count),
                 Op::Check(check) => self.check(check),
                 Op::If { condition, arms, merges } => self.branch(*condition, arms, merges),
-                Op::For { var, range, body, folds } => self.serial(*var, *range, body, folds),
+                &Op::For { var, range, ref body, ref folds, backwards, stop } => {
+                    self.serial(var, (range, backwards, stop), body, folds)
+                }
                 Op::Sweep(sweep) => self.sweep(sweep),
                 Op::Sync => self.line("team.sync();"),
             }
@@ -242,7 +244,13 @@ impl Writer<'_> {
         }
     }
 
-    fn serial(&mut self, var: Value, range: Range, body: &[Op], folds: &[Fold]) {
+    fn serial(
+        &mut self,
+        var: Value,
+        (range, backwards, stop): (Range, bool, Option<Value>),
+        body: &[Op],
+        folds: &[Fold],
+    ) {
         let states = self.start_folds(folds);
         let (ty, start, end) = match range {
             Range::Over(extent) => {
@@ -258,9 +266,14 @@ impl Writer<'_> {
             _ => self.rounding_sums(folds, &states),
         };
         self.count(&counter, &sums, |writer| {
-            writer.bind(var, &name);
+            let mirrored = format!("{end} - 1 - ({name} - {start})");
+            writer.bind(var, if backwards { &mirrored } else { &name });
             writer.ops(body, "");
             writer.add_terms(folds, &states, var);
+            if let Some(stop) = stop {
+                let stop = writer.bare(stop);
+                writer.line(format!("if ({stop}) break;"));
+            }
         });
         self.end_folds(folds, &states, "");
     }

@@ -123,7 +123,10 @@ impl Writer<'_> {
             Place::Memory(access) => format!("op::load({})", self.address(access)),
             Place::Register(id, at) => format!("{}[{}]", self.pack(*id), self.at(at)),
         };
-        let is_plain = matches!(place, Place::Register(..)) && self.func[value].name.is_none();
+        let stays =
+            |id: &RegisterId| !self.kernel.states.contains(&self.kernel.registers[id.0].buffer);
+        let is_plain =
+            matches!(place, Place::Register(id, _) if stays(id)) && self.func[value].name.is_none();
         match guard {
             Some(guard) => {
                 let guard = self.names.value(guard);

@@ -1,11 +1,12 @@
 //! Statements: loops, branches and checks.
 
 use super::code::{Code, Form, missing};
-use crate::ir::{Branch, Check, Extent, Loop, Range, Stmt, Value};
+use crate::ir::{Branch, Check, Extent, Fold, Loop, Monoid, Range, Repeat, Stmt, Ty, Value};
 use crate::schedule::analysis::{Variation, cost};
 
 /// A vector loop up to this cost is printed twice, with and without a mask.
 const WORTH_TWO_COPIES: usize = 64;
+const WORTH_A_TEST: usize = 8;
 
 impl Code<'_> {
     pub fn block(&mut self, block: &[Stmt]) {
@@ -17,6 +18,7 @@ impl Code<'_> {
                 Stmt::For(each) if self.transpose(each).is_some() => {}
                 Stmt::For(each) if self.stretched_run(each).is_some() => {}
                 Stmt::For(each) => self.each(each),
+                Stmt::Repeat(repeat) => self.repeat(repeat),
                 Stmt::If(branch) if self.varies(branch.condition) => self.masked_branch(branch),
                 Stmt::If(branch) => self.branch(branch),
                 Stmt::Check(check) => self.check(check),
@@ -50,6 +52,8 @@ impl Code<'_> {
             ));
             accumulators.push(name);
         }
+        let exit = self.may_end_early(each).then(|| self.fresh("settled"));
+        exit.iter().for_each(|label| self.line(format!("'{label}: {{")));
         let range = self.range(each.range);
         let var =
             self.declare(each.var, if form == Form::Lanes { Form::Stepping } else { Form::Plain });
@@ -73,8 +77,12 @@ impl Code<'_> {
                 self.active()
             ));
         }
+        if let Some(label) = &exit {
+            self.line(format!("if {} {{ break '{label}; }}", self.is_settled(each.folds[0], form)));
+        }
         self.lanes = None;
         self.line(if form == Form::Lanes { "});" } else { "}" });
+        exit.iter().for_each(|_| self.line("}"));
         for (fold, accumulator) in each.folds.iter().zip(accumulators) {
             let form = self.form_of(fold.result);
             let name = self.declare(fold.result, form);
@@ -83,6 +91,32 @@ impl Code<'_> {
                 if form == Form::Plain { ".get()" } else { "" }
             ));
         }
+    }
+
+    fn repeat(&mut self, repeat: &Repeat) {
+        self.block(repeat.setup());
+        let (range, var) = (self.range(repeat.range), self.declare(repeat.var, Form::Plain));
+        let positions = if repeat.backwards { format!("({range}).rev()") } else { range };
+        self.line(format!("for {var} in {positions} {{"));
+        self.block(repeat.step());
+        if let Some(stop) = repeat.stop {
+            self.line(format!("if {} {{ break; }}", self.plain(stop)));
+        }
+        self.line("}");
+    }
+
+    /// Whether the loop is an `any` or an `all` that is worth leaving once it is settled.
+    fn may_end_early(&self, each: &Loop) -> bool {
+        matches!(each.folds[..], [Fold { monoid: Monoid::Max | Monoid::Min, term, .. }] if self.func[term].ty == Ty::BOOL)
+            && cost(&each.body) >= WORTH_A_TEST
+            && !each.body.iter().any(|stmt| stmt.has_write() || stmt.has_check())
+    }
+
+    fn is_settled(&self, fold: Fold, form: Form) -> String {
+        let term = self.get(fold.term, form);
+        let level = if form == Form::Lanes { "S" } else { "One" };
+        let negation = if fold.monoid == Monoid::Min { ".not()" } else { "" };
+        format!("{term}{negation}.and(Active::<{level}>::mask({})).any()", self.active())
     }
 
     fn branch(&mut self, branch: &Branch) {

@@ -122,6 +122,15 @@ impl Code<'_> {
     fn reserve_scratch(&mut self, block: &[Stmt]) {
         let mut buffers = Vec::new();
         for_each_stmt(block, &mut |stmt| buffers.extend(stmt.allocated()));
+        // On the stack, a scalar that a loop carries becomes a register.
+        for buffer in
+            buffers.extract_if(.., |&mut it| self.func[it].shape.is_empty()).collect::<Vec<_>>()
+        {
+            let (name, ty) = (self.fresh(&self.func[buffer].name), self.element_type(buffer));
+            self.line(format!("let mut {name} = ::core::mem::MaybeUninit::<{ty}>::uninit();"));
+            self.line(format!("let {name} = {name}.as_mut_ptr();"));
+            self.arguments.insert(Argument::Buffer(buffer), name);
+        }
         if !buffers.is_empty() {
             self.line("let mut scratch = Scratch::of(task);");
         }

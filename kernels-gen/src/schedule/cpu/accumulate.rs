@@ -3,8 +3,8 @@
 
 use super::{block_of, estimate, hoist, independent, launch};
 use crate::ir::{
-    BufferId, Builder, Expr, Extent, Func, Loop, Monoid, Prim, Query, Range, Stmt, Ty, Value,
-    Write, block_at, for_each_stmt, for_each_stmt_mut, routes,
+    BufferId, Builder, Expr, Extent, Func, Loop, Monoid, Prim, Query, Range, Repeat, Stmt, Ty,
+    Value, Write, block_at, for_each_stmt, for_each_stmt_mut, routes,
 };
 use crate::plan::{Nest, Step};
 use crate::schedule::analysis::owners;
@@ -50,9 +50,9 @@ pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
 fn is_weight_like(nest: &Nest, buffer: BufferId) -> bool {
     let (mut plain, mut is_like) = (Vec::new(), true);
     for_each_stmt(&nest.body, &mut |stmt| match stmt {
-        Stmt::Let(value, Expr::Literal(_)) | Stmt::For(Loop { var: value, .. }) => {
-            plain.push(*value)
-        }
+        Stmt::Let(value, Expr::Literal(_))
+        | Stmt::For(Loop { var: value, .. })
+        | Stmt::Repeat(Repeat { var: value, .. }) => plain.push(*value),
         Stmt::Store(store) if store.buffer == buffer => {
             is_like &= store.write == Write::Add
                 && store.index.iter().all(|position| plain.contains(position));

@@ -4,12 +4,12 @@
 
 use std::collections::HashSet;
 
-use super::lanes::{innermost, scattered};
+use super::lanes::{innermost, outweighs_accesses, scattered};
 use super::tiles::{self, Tiler};
 use super::{Kernel, estimate};
 use crate::ir::{
     Block, Branch, BufferId, Builder, Expr, Fold, Func, Limit, Literal, Loop, Monoid, Prim, Query,
-    Range, Stmt, Value, Write, any_stmt,
+    Range, Repeat, Stmt, Value, Write, any_stmt,
 };
 use crate::plan::{Nest, Step};
 use crate::schedule::analysis::Variation;
@@ -30,7 +30,17 @@ pub fn suit(func: &Func, nest: &Nest) -> bool {
         along_cost += scattered(func, &Variation::new(&nest.body, each.var), &each.body);
         across_cost += scattered(func, &across, &each.body);
     }
-    across_cost < along_cost && go_alike(nest)
+    let pays = across_cost < along_cost
+        || across_cost == along_cost && has_recurrence(func, nest, &across);
+    pays && go_alike(nest)
+}
+
+/// Whether a sequential loop has scalar steps that would gain from the lanes of `across`.
+fn has_recurrence(func: &Func, nest: &Nest, across: &Variation) -> bool {
+    any_stmt(&nest.body, &mut |stmt| {
+        stmt.as_repeat()
+            .is_some_and(|it| it.is_scalar() && outweighs_accesses(func, across, it.step()))
+    })
 }
 
 /// Whether all positions of the last grid loop go the same way round the inner loops.
@@ -48,6 +58,7 @@ pub fn go_alike(nest: &Nest) -> bool {
         stmt.results(|value| {
             tainted.extend((is_tainted || matches!(stmt, Stmt::If(_))).then_some(value))
         });
+        diverges |= stmt.as_repeat().is_some_and(|repeat| repeat.stop.is_some());
         stmt.has_loop()
             && (diverges || matches!(stmt, Stmt::If(branch) if !branch.merges.is_empty()))
     });
@@ -85,6 +96,12 @@ impl Tiler {
             }
             match stmt {
                 Stmt::For(each) => self.each(builder, each),
+                Stmt::Repeat(repeat) => {
+                    let blocks = repeat
+                        .blocks
+                        .map(|inner| builder.nested(|builder| self.block(builder, inner)).0);
+                    builder.push(Stmt::Repeat(Repeat { blocks, ..repeat }));
+                }
                 Stmt::If(ref mut branch) if branch.arms.iter().flatten().any(Stmt::has_loop) => {
                     let arms = std::mem::take(&mut branch.arms)
                         .map(|arm| builder.nested(|builder| self.block(builder, arm)).0);

@@ -1,6 +1,6 @@
 //! What the host works out about a kernel before it calls it.
 
-use crate::ir::{Builder, Prim, Range, Stmt, Value, for_each_stmt};
+use crate::ir::{Builder, Prim, Range, Repeat, Steps, Stmt, Value, for_each_stmt};
 use crate::schedule::analysis::cost;
 
 /// The guess at a range that only the kernel knows.
@@ -13,13 +13,16 @@ pub fn work(host: &mut Builder, block: &[Stmt]) -> Value {
         scalars.into_iter().map(|stmt| cost(std::slice::from_ref(stmt))).sum::<usize>() as i64 + 1,
     );
     for stmt in loops {
-        let length = match stmt.as_loop().map(|each| each.range) {
-            Some(Range::Over(extent)) => Some(host.size(extent)),
-            Some(Range::Span(..)) => Some(host.int(UNKNOWN_LENGTH)),
-            None => None,
+        let length = match (stmt, stmt.counter()) {
+            (_, Some((_, Range::Over(extent))))
+            | (&Stmt::Repeat(Repeat { steps: Steps::AtMost(extent), .. }), _) => {
+                Some(host.size(extent))
+            }
+            (_, counter) => counter.map(|_| host.int(UNKNOWN_LENGTH)),
         };
-        for inner in stmt.blocks() {
+        for (side, inner) in stmt.blocks().iter().enumerate() {
             let once = work(host, inner);
+            let length = length.filter(|_| stmt.as_repeat().is_none() || side == Repeat::STEP);
             let all = length.map_or(once, |length| host.saturating_mul(length, once));
             total = host.prim(Prim::Add, [total, all]);
         }

@@ -67,8 +67,7 @@ pub fn scattered(func: &Func, variation: &Variation, body: &[Stmt]) -> usize {
 
 fn pays(func: &Func, block: &[Stmt], each: &Loop) -> bool {
     let variation = Variation::new(block, each.var);
-    let is_rank = matches!(each.range, Range::Over(extent) if is_rank(func, extent));
-    let (mut is_possible, mut arithmetic) = (!is_rank, 0);
+    let mut is_possible = !matches!(each.range, Range::Over(extent) if is_rank(func, extent));
     for_each_stmt(&each.body, &mut |stmt| {
         is_possible &= match stmt {
             Stmt::Let(value, Expr::Lookup(..) | Expr::Stretch { .. }) => !variation.varies(*value),
@@ -76,11 +75,19 @@ fn pays(func: &Func, block: &[Stmt], each: &Loop) -> bool {
             _ => access(stmt)
                 .is_none_or(|(buffer, index)| !func.is_list(buffer) || !variation.varies(index[0])),
         };
+    });
+    is_possible && outweighs_accesses(func, &variation, &each.body)
+}
+
+/// Whether vectors save more on the arithmetic of `body` than they lose on its accesses.
+pub fn outweighs_accesses(func: &Func, variation: &Variation, body: &[Stmt]) -> bool {
+    let mut arithmetic = 0;
+    for_each_stmt(body, &mut |stmt| {
         if let Stmt::Let(value, Expr::Prim(prim, _)) = stmt
             && !matches!(func[*value].ty, Ty::I64 | Ty::BOOL)
         {
             arithmetic += prim.cost();
         }
     });
-    is_possible && arithmetic >= SCATTERED_COST * scattered(func, &variation, &each.body)
+    arithmetic >= SCATTERED_COST * scattered(func, variation, body)
 }

@@ -143,8 +143,9 @@ impl<'a> Needs<'a> {
                 self.define(merges.iter().map(|merge| merge.result));
                 self.values(merges.iter().flat_map(|merge| merge.from).chain([*condition]));
             }
-            Op::For { var, range, folds, .. } => {
+            Op::For { var, range, folds, stop, .. } => {
                 self.define([*var]);
+                self.values(*stop);
                 self.folds(folds, *var);
                 self.range(*range);
             }

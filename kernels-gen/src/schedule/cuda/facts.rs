@@ -25,6 +25,8 @@ pub struct Facts {
     ranges: HashMap<Value, Range>,
     grid: Loops,
     written: Vec<BufferId>,
+    /// The loop that changes each state.
+    states: HashMap<BufferId, Loops>,
     /// For each access, the loops that its last moving index follows, and how many move it at all.
     walks: Vec<(Loops, usize)>,
 }
@@ -48,10 +50,12 @@ impl Facts {
 
     fn block(&mut self, block: &[Stmt]) {
         for stmt in block {
-            if let Stmt::For(each) = stmt {
+            if let Some((var, range)) = stmt.counter() {
                 let mut bounds = Vec::new();
                 stmt.head_operands(|value| bounds.push(value));
-                self.add_loop(each.var, each.range, self.union(bounds));
+                let steps = self.add_loop(var, range, self.union(bounds));
+                let states = stmt.as_repeat().into_iter().flat_map(|repeat| &repeat.states);
+                self.states.extend(states.map(|&state| (state, steps)));
             }
             stmt.blocks().iter().for_each(|inner| self.block(inner));
 
@@ -62,7 +66,9 @@ impl Facts {
                 self.add_walk(index);
                 self.written.extend(stmt.written());
                 let own_row = if self.written.contains(&buffer) { self.grid } else { 0 };
-                dependence = Dependence { all: dependence.all | own_row, direct: 0, loaded: true };
+                let steps = self.states.get(&buffer).copied().unwrap_or(0);
+                dependence =
+                    Dependence { all: dependence.all | own_row | steps, direct: 0, loaded: true };
             }
             match stmt {
                 Stmt::Let(value, expr) => _ = self.definitions.insert(*value, expr.clone()),

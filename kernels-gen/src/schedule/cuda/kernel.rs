@@ -64,6 +64,8 @@ pub struct Kernel {
     pub scratch: BTreeMap<BufferId, Owner>,
     /// The buffers that may change while the kernel runs.
     pub mutable: BTreeSet<BufferId>,
+    /// Those of them, registers included, whose elements are overwritten after they are read.
+    pub states: Vec<BufferId>,
 }
 
 /// Which threads share a position of the grid.
@@ -115,6 +117,9 @@ pub enum Op {
         range: Range,
         body: Vec<Op>,
         folds: Vec<Fold>,
+        backwards: bool,
+        /// Whether an iteration is the last.
+        stop: Option<Value>,
     },
     Sweep(Box<Sweep>),
     /// Makes the team's stores visible to all of it.

@@ -3,7 +3,7 @@
 use super::facts::Facts;
 use super::kernel::{Access, Kernel, Layout, Op, Packing, Place, Store, Sweep};
 use crate::ir::{
-    BufferId, Expr, Extent, Fold, Func, Loop, Monoid, Range, Stmt, Ty, Value, for_each_stmt,
+    BufferId, Expr, Extent, Fold, Func, Loop, Monoid, Range, Stmt, Ty, Value, for_each_stmt, states,
 };
 use crate::plan::Nest;
 
@@ -27,8 +27,17 @@ fn best_loop(facts: &Facts, block: &[Stmt]) -> Option<usize> {
 /// The layout in which neighbouring threads touch neighbouring elements of the largest tensor.
 pub fn best_layout(facts: &Facts, nest: &Nest) -> Layout {
     let across = nest.grid.iter().map(|&(var, _)| facts.coalescing(var)).max();
+    let mut are_shared = Vec::new();
+    for_each_stmt(&nest.body, &mut |stmt| {
+        let long = stmt.as_repeat().filter(|repeat| !is_short(repeat.range));
+        are_shared.extend(long.map(|repeat| best_loop(facts, repeat.step()).is_some()));
+    });
     match best_loop(facts, &nest.body) {
         None => Layout::Solo,
+        // Every thread of a team would repeat the scalar steps.
+        _ if facts.has_grid() && !are_shared.is_empty() && !are_shared.contains(&true) => {
+            Layout::Solo
+        }
         along if along > across => Layout::Rows,
         _ => Layout::Columns,
     }
@@ -75,6 +84,7 @@ pub fn lower(
         block: None,
         scratch: Default::default(),
         mutable: Default::default(),
+        states: states(&nest.body),
     }
 }
 
@@ -88,7 +98,14 @@ struct Lowering<'a> {
 impl Lowering<'_> {
     /// `team_depth` counts the enclosing loops where the whole team runs the block together.
     fn block(&mut self, block: &[Stmt], team_depth: Option<usize>) -> Vec<Op> {
-        block.iter().map(|stmt| self.stmt(stmt, team_depth)).collect()
+        let mut ops = Vec::new();
+        for stmt in block {
+            ops.extend(
+                stmt.as_repeat().map_or_else(Vec::new, |it| self.block(it.setup(), team_depth)),
+            );
+            ops.push(self.stmt(stmt, team_depth));
+        }
+        ops
     }
 
     fn stmt(&mut self, stmt: &Stmt, team_depth: Option<usize>) -> Op {
@@ -118,7 +135,17 @@ impl Lowering<'_> {
                     range: each.range,
                     body: self.block(&each.body, team_depth.map(|depth| depth + 1)),
                     folds: each.folds.clone(),
+                    backwards: false,
+                    stop: None,
                 },
+            },
+            Stmt::Repeat(repeat) => Op::For {
+                var: repeat.var,
+                range: repeat.range,
+                body: self.block(repeat.step(), team_depth.map(|depth| depth + 1)),
+                folds: Vec::new(),
+                backwards: repeat.backwards,
+                stop: repeat.stop,
             },
             Stmt::Bind { .. } | Stmt::Intrinsic(_) | Stmt::Custom(_) => {
                 unreachable!("a nest holds no host statement")

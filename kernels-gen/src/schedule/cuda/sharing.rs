@@ -153,6 +153,8 @@ fn keeps_step(facts: &Facts, ops: &[Op]) -> bool {
     ops.iter().all(|op| {
         let controls = match *op {
             Op::If { condition, .. } => vec![condition],
+            // A team without a row might never reach its stop.
+            Op::For { stop: Some(_), .. } => return false,
             Op::For { range: Range::Span(start, end), .. } => vec![start, end],
             Op::For { .. } => Vec::new(),
             _ => return true,

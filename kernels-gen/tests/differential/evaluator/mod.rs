@@ -10,8 +10,8 @@ mod scalar;
 use std::collections::HashMap;
 
 use opsmith_gen::ir::{
-    AxisId, DType, Expr, Fault, Fold, Func, Limit, Literal, Loop, Monoid, Prim, Range, Stmt, Ty,
-    Value,
+    AxisId, DType, Expr, Fault, Fold, Func, Limit, Literal, Loop, Monoid, Prim, Range, Repeat,
+    Stmt, Ty, Value,
 };
 
 pub use memory::{Elements, Slot};
@@ -147,6 +147,7 @@ impl<'a> Machine<'a> {
             Stmt::Alloc { buffer, zeroed } => self.allocate(*buffer, *zeroed)?,
             Stmt::Store(store) => self.store(store)?,
             Stmt::For(each) => self.each(each)?,
+            Stmt::Repeat(repeat) => self.repeat(repeat)?,
             Stmt::If(branch) => {
                 let side = usize::from(!self.get(branch.condition)?.truth());
                 let merged: Vec<_> = self.scope(|this| {
@@ -200,11 +201,33 @@ impl<'a> Machine<'a> {
         }
     }
 
-    fn each(&mut self, each: &Loop) -> Run {
-        let positions = match each.range {
+    fn positions(&self, range: Range) -> Run<std::ops::Range<i64>> {
+        Ok(match range {
             Range::Over(extent) => 0..self.size(extent)?,
             Range::Span(start, end) => self.int(start)?..self.int(end)?,
-        };
+        })
+    }
+
+    fn repeat(&mut self, repeat: &Repeat) -> Run {
+        self.scope(|this| this.block(repeat.setup()))?;
+        let mut positions = self.positions(repeat.range)?;
+        while let Some(at) = if repeat.backwards { positions.next_back() } else { positions.next() }
+        {
+            self.fuel = self.fuel.checked_sub(1).ok_or(Stop::OutOfFuel)?;
+            let is_last = self.scope(|this| {
+                this.define(repeat.var, Scalar::Int(at));
+                this.block(repeat.step())?;
+                repeat.stop.map_or(Ok(false), |stop| this.get(stop).map(Scalar::truth))
+            })?;
+            if is_last {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn each(&mut self, each: &Loop) -> Run {
+        let positions = self.positions(each.range)?;
         // For each fold, the total or the best term so far, and where that was.
         let mut states: Vec<Option<(Scalar, i64)>> = vec![None; each.folds.len()];
         for position in positions {

@@ -16,10 +16,7 @@ use opsmith::op;
 /// ```
 #[op]
 pub fn box_iou<T: Float>(a: Tensor<T, N, 4>, b: Tensor<T, M, 4>) -> Tensor<T, N, M> {
-    tensor(|n: N, m: M| {
-        let (overlap, union) = overlap_and_union(a[n], b[m]);
-        if union == 0.0 { 0.0 } else { overlap / union }
-    })
+    tensor(|n: N, m: M| iou(a[n], b[m]))
 }
 
 /// `1 - IoU` of each pair, plus the share of their enclosing box that neither covers.
@@ -105,6 +102,12 @@ fn overlap_and_union<T: Float>(a: [T; 4], b: [T; 4]) -> (T, T) {
     let height = a[3].min(b[3]) - a[1].max(b[1]);
     let overlap = if width > 0.0 && height > 0.0 { width * height } else { 0.0 };
     (overlap, area(a) + area(b) - overlap)
+}
+
+#[op::helper]
+pub(crate) fn iou<T: Float>(a: [T; 4], b: [T; 4]) -> T {
+    let (overlap, union) = overlap_and_union(a, b);
+    if union == 0.0 { 0.0 } else { overlap / union }
 }
 
 #[op::helper]

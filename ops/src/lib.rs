@@ -15,14 +15,18 @@ mod logic;
 mod loss;
 mod masking;
 mod math;
+mod neighbours;
 mod normalization;
 mod pooling;
 mod products;
 mod reduction;
 mod regions;
+mod rotated;
 mod sampling;
 mod sequence;
+mod suppression;
 mod training;
+mod voxels;
 
 /// Exports each op, and enters it in the catalog.
 macro_rules! library {
@@ -63,5 +67,9 @@ library! {
     indexing: index_select index_add gather scatter scatter_add gather_nd index_put slice_assign
         one_hot segment_sum,
     masking: mask_select mask_assign nonzero,
-    sequence: cumsum sort topk,
+    sequence: cumsum sort topk linear_scan,
+    suppression: nms batched_nms nms_rotated,
+    rotated: rotated_iou rotated_iou_loss,
+    voxels: voxelize voxel_query,
+    neighbours: ball_query farthest_point_sample,
 }

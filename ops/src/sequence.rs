@@ -70,3 +70,22 @@ pub fn topk<T: Num>(
     };
     tensor(|a: A, k: K, b: B| (x[[a, order[[a, b, k]], b]], order[[a, b, k]]))
 }
+
+/// The states of `h[s] = decay[s] * h[s - 1] + x[s]` along the middle axis, from a state of 0.
+///
+/// ```
+/// # use opsmith::{ops, prelude::*};
+/// # let cpu = Device::cpu();
+/// let decay = Tensor::from_slice(&[0.5_f32; 3], [1, 3, 1], &cpu)?;
+/// let x = Tensor::from_slice(&[4.0_f32, 0.0, 1.0], [1, 3, 1], &cpu)?;
+/// assert_eq!(ops::linear_scan(&decay, &x)?.to_vec()?, [4.0, 2.0, 2.0]);
+/// # Ok::<(), opsmith::Error>(())
+/// ```
+#[op]
+pub fn linear_scan<T: Float>(
+    decay: Tensor<T, B, S, C>,
+    x: Tensor<T, B, S, C>,
+) -> Tensor<T, B, S, C> {
+    let states = tensor(|b: B, c: C| scan(0.0, |h, s: S| decay[[b, s, c]] * h + x[[b, s, c]]));
+    tensor(|b: B, s: S, c: C| states[[b, c, s]])
+}

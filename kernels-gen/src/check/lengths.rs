@@ -17,17 +17,20 @@ impl Checker {
             (Some(0), _, Some(Dim::Axis(axis))) => Range::Over(Extent::Axis(*axis)),
             _ => Range::Span(start, end),
         };
-        let mut looks = MOST_LOOKS;
-        let ends = [(start, false), (end, true)]
-            .map(|(it, is_upper)| self.bound(it, is_upper, &mut looks));
-        let [Some(least), Some(most)] = ends else { return Ok((range, Steps::Unknown)) };
+        // Only the formulas are kept: their operands may be in the arms of earlier branches.
+        let bounds = self.append_to(&mut Vec::new(), |this| {
+            let mut looks = MOST_LOOKS;
+            let (least, most) =
+                (this.bound(start, false, &mut looks)?, this.bound(end, true, &mut looks)?);
+            let (length, zero) = (this.prim(Prim::Sub, [most, least]), this.i64(0));
+            Some((least, most, this.prim(Prim::Max, [length, zero])))
+        });
+        let Some((least, most, length)) = bounds else { return Ok((range, Steps::Unknown)) };
         if let (Some(0..), Some(Dim::Axis(axis))) =
             (self.known(least), &self.facts[most.index()].size_of)
         {
             return Ok((range, Steps::AtMost(Extent::Axis(*axis))));
         }
-        let (length, zero) = (self.prim(Prim::Sub, [most, least]), self.i64(0));
-        let length = self.prim(Prim::Max, [length, zero]);
         let extent = match (self.known(length), self.known(least).and(self.known(most))) {
             (Some(length @ ..=MOST_LOGGED), _) => Extent::Literal(length),
             (Some(_), _) | (_, Some(_)) => return Ok((range, Steps::Unknown)),

@@ -44,6 +44,11 @@ fn everyday_ops_keep_their_meaning() {
 }
 
 #[test]
+fn loops_keep_their_meaning() {
+    check_written(include_str!("loops.rs"));
+}
+
+#[test]
 fn ops_that_once_failed_keep_their_meaning() {
     check_written(include_str!("regressions.rs"));
     if let Ok(path) = std::env::var("OPSMITH_FUZZ_FILE") {

@@ -2,6 +2,7 @@
 //!
 //! An op is written from its result inwards, and gets a parameter whenever its body wants one.
 
+mod loops;
 mod scalars;
 mod statements;
 mod tensors;

@@ -38,6 +38,7 @@ impl Generator {
                 format!("let {} = {index};", self.declare("j", Element::Index(axis), Vec::new()))
             }
             8 => self.assignment(),
+            10 | 11 if self.loops < 3 => self.sequential_loop(),
             9 if self.random.one_in(2) => self.fill(&["require!(#t || #t || #t, \"refused\");"]),
             _ => {
                 let element = self.element();

@@ -48,3 +48,11 @@ ops! {
     unselected_root, first_of_a_broadcast, unused_constant, greatest_of_products,
     scatter_in_a_data_branch, saved_in_one_arm, scatter_at_an_inexact_index,
 }
+
+ops! {
+    sequential, "../../kernels-gen/tests/differential/loops.rs":
+    moving_average, gated_channels, recurrent_layer, march_rays, ragged_returns, iterate_by_data,
+    diffuse_by_data, sinkhorn, soft_warping, substitute, insertion_sort, relax_segments,
+    clip_polygon, scale_by_search, search_in_each_step, first_rise, suppress, primitives_in_steps,
+    swap_and_rotate, write_outside_a_loop, histogram, newton_root, state_of_one_gradient,
+}

@@ -14,6 +14,7 @@ use crate::parse::{bail, bare_name, ungrouped};
 pub struct Variables {
     /// Each value, and how many parallel closures enclose its `let`.
     all: Vec<(Val, usize)>,
+    names: BTreeMap<usize, String>,
     /// Each assignment's variable, and the value that it replaced.
     journal: Vec<(usize, Val)>,
 }
@@ -29,6 +30,15 @@ impl Variables {
     pub fn add(&mut self, value: Val, positions: usize) -> usize {
         self.all.push((value, positions));
         self.all.len() - 1
+    }
+
+    pub fn add_named(&mut self, name: String, value: Val, positions: usize) -> usize {
+        self.names.insert(self.all.len(), name);
+        self.add(value, positions)
+    }
+
+    pub fn name(&self, variable: usize) -> Option<String> {
+        self.names.get(&variable).cloned()
     }
 
     pub fn get(&self, variable: usize) -> &Val {

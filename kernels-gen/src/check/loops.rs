@@ -277,7 +277,13 @@ impl Checker {
         let (mut setup, mut homes) = (Setup::default(), Vec::new());
         for (&variable, later) in carried {
             let start = self.variables.get(variable).clone();
+            let first = setup.states.len();
             homes.push((variable, self.settle(start, later, &mut setup, at)?));
+            for &state in &setup.states[first..] {
+                let name = self.variables.name(variable);
+                self.buffers[state.index()].is_nameless = name.is_none() || self.is_inlined();
+                self.func[state].name = name.unwrap_or_else(|| "state".to_owned());
+            }
         }
         let fetch_all = |this: &mut Self| {
             for (variable, home) in &homes {

@@ -99,19 +99,7 @@ impl Checker {
     fn new_state(&mut self, start: &Val, setup: &mut Setup, at: At) -> Result<Tensor> {
         let (shape, ty) = self.layout(start, at)?;
         let state = self.allocate(shape, ty, false, at)?;
-        let name = match start {
-            Val::Scalar(scalar) => self.func[scalar.value].name.clone(),
-            Val::Tensor(tensor) => {
-                let named = tensor.buffer().filter(|it| !self.buffers[it.index()].is_nameless);
-                named.map(|buffer| self.func[buffer].name.clone())
-            }
-            _ => None,
-        };
-        if let Some(buffer) = state.buffer() {
-            self.buffers[buffer.index()].is_nameless = name.is_none();
-            self.func[buffer].name = name.unwrap_or_else(|| "state".to_owned());
-            setup.states.push(buffer);
-        }
+        setup.states.extend(state.buffer());
         self.append_to(&mut setup.block, |it| it.write_unchecked(&state, start, Write::Once, at))?;
         Ok(state)
     }

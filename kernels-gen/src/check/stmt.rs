@@ -160,7 +160,11 @@ impl Checker {
     pub(super) fn bind_name(&mut self, name: &syn::Ident, value: Val, is_mutable: bool) {
         self.give_name(&value, &name.to_string());
         let binding = match is_mutable {
-            true => Binding::Variable(self.variables.add(value, self.nesting.positions)),
+            true => Binding::Variable(self.variables.add_named(
+                name.to_string(),
+                value,
+                self.nesting.positions,
+            )),
             false => Binding::Fixed(value),
         };
         self.scope.add(name.to_string(), binding);

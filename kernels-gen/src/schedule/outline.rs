@@ -92,7 +92,7 @@ impl Outliner<'_> {
             _ => {
                 let mut results = Vec::new();
                 stmt.results(|value| results.push(value));
-                let mut work = states::keep_private(self.func, stmt);
+                let mut work = states::keep_private(self.func, stmt, self.guards);
                 let carriers: Vec<_> = results.iter().map(|&value| self.carrier(value)).collect();
                 work.extend(
                     results
@@ -364,7 +364,7 @@ fn activity(
                     );
                 }
             }
-            Stmt::If(_) | Stmt::For(_) => {
+            Stmt::If(_) | Stmt::For(_) | Stmt::Repeat(_) => {
                 for inner in stmt.blocks() {
                     conditions.push(activity(builder, inner, host, private)?);
                 }

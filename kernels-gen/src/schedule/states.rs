@@ -1,14 +1,20 @@
 //! A loop of the top level keeps its small states in its kernel, where they can be registers.
 
-use crate::ir::{Block, Buffer, Builder, Extent, Func, Role, Stmt, Write, swap_buffers};
+use std::collections::BTreeMap;
 
-/// The statement with private states, which it copies out when it ends.
-pub fn keep_private(func: &mut Func, stmt: &Stmt) -> Block {
+use crate::ir::{
+    Block, Buffer, BufferId, Builder, Extent, Func, Role, Stmt, Value, Write, swap_buffers,
+};
+
+/// The statement with private states, which it copies out when it ends. Those with `guards` may not
+/// be there to copy to.
+pub fn keep_private(func: &mut Func, stmt: &Stmt, guards: &BTreeMap<BufferId, Value>) -> Block {
     let mut builder = Builder::new(func);
     let mut pairs = Vec::new();
     for &state in stmt.as_repeat().into_iter().flat_map(|repeat| &repeat.states) {
         let whole = builder.func[state].clone();
-        if whole.shape.iter().all(|extent| matches!(extent, Extent::Literal(..=64))) {
+        let is_small = whole.shape.iter().all(|extent| matches!(extent, Extent::Literal(..=64)));
+        if is_small && !guards.contains_key(&state) {
             let private = builder.func.new_buffer(Buffer { role: Role::Local, ..whole });
             builder.alloc(private, false);
             pairs.push((state, private));

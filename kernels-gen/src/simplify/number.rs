@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::identities::{Facts, Simpler, simpler};
 use crate::ir::{
     Block, Branch, BufferId, Builder, Check, Expr, Extent, Fold, Func, Literal, Loop, Monoid, Prim,
-    Range, Renaming, Repeat, Role, Stmt, Ty, Value, for_each_stmt, for_each_stmt_mut,
+    Range, Renaming, Repeat, Role, Stmt, Ty, Value, Write, for_each_stmt, for_each_stmt_mut,
 };
 use crate::signature::Passing;
 
@@ -32,6 +32,7 @@ pub fn number(func: &mut Func, block: Block, stage: Stage) -> Block {
         values: vec![Known::default(); func.values.len()],
         buffer_levels: HashMap::new(),
         open_states: Vec::new(),
+        elements: Vec::new(),
         func,
     };
     numbering.block(block);
@@ -78,6 +79,8 @@ struct Numbering<'a> {
     values: Vec<Known>,
     buffer_levels: HashMap<BufferId, usize>,
     open_states: Vec<BufferId>,
+    /// What elements of those are known to hold, and the level at which that was learnt.
+    elements: Vec<(BufferId, Vec<Value>, Value, usize)>,
 }
 
 impl Facts for Numbering<'_> {
@@ -151,6 +154,7 @@ impl Numbering<'_> {
         self.scopes.push(Scope::new(entry));
         fill(self);
         let scope = self.scopes.swap_remove(self.here());
+        self.elements.retain(|known| known.3 < self.scopes.len());
         for key in &scope.keys {
             self.known.remove(key);
         }
@@ -170,17 +174,23 @@ impl Numbering<'_> {
         for mut stmt in block {
             stmt.operands_mut(|value| *value = self.resolve(*value));
             let here = self.here();
+            if stmt.counter().is_some() {
+                self.elements.retain(|known| !stmt.any(|stmt| stmt.written() == Some(known.0)));
+            }
             match stmt {
                 Stmt::For(each) => self.each(each),
                 Stmt::Repeat(repeat) => self.repeat(repeat),
-                Stmt::Let(_, Expr::Load(state, _)) if self.open_states.contains(&state) => {
-                    self.pin(self.buffer_level(state), here);
-                    self.place(stmt, here);
+                Stmt::Let(value, Expr::Load(state, index)) if self.open_states.contains(&state) => {
+                    self.load_state(value, state, index)
                 }
                 Stmt::Let(value, expr) => self.define(value, expr),
                 Stmt::If(branch) => self.branch(branch),
                 Stmt::Check(check) => self.check(check),
                 Stmt::Store(ref store) => {
+                    self.elements.retain(|known| known.0 != store.buffer);
+                    if store.write == Write::Once && self.open_states.contains(&store.buffer) {
+                        self.elements.push((store.buffer, store.index.clone(), store.value, here));
+                    }
                     self.pin(self.buffer_level(store.buffer), here);
                     self.place(stmt, here);
                 }
@@ -199,6 +209,17 @@ impl Numbering<'_> {
                 }
             }
         }
+    }
+
+    fn load_state(&mut self, value: Value, state: BufferId, index: Vec<Value>) {
+        if let Some(&(.., held, _)) = self.elements.iter().find(|it| it.0 == state && it.1 == index)
+        {
+            return self.replace(value, held);
+        }
+        let here = self.here();
+        self.pin(self.buffer_level(state), here);
+        self.place(Stmt::Let(value, Expr::Load(state, index.clone())), here);
+        self.elements.push((state, index, value, here));
     }
 
     fn define(&mut self, value: Value, mut expr: Expr) {

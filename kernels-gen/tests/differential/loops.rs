@@ -6,15 +6,25 @@ fn moving_average(x: Tensor<f32, B, S>, rate: Tensor<f32>) -> Tensor<f32, B, S> 
 }
 
 #[op]
-fn gated_channels(gate: Tensor<f32, B, S, C>, x: Tensor<f32, B, S, C>, start: Tensor<f32, C>) -> Tensor<f32, B, S, C> {
-    tensor(|b: B| scan(start, |h, s: S| tensor(|c: C| gate[[b, s, c]].tanh() * h[c] + x[[b, s, c]])))
+fn gated_channels(
+    gate: Tensor<f32, B, S, C>,
+    x: Tensor<f32, B, S, C>,
+    start: Tensor<f32, C>,
+) -> Tensor<f32, B, S, C> {
+    tensor(|b: B| {
+        scan(start, |h, s: S| tensor(|c: C| gate[[b, s, c]].tanh() * h[c] + x[[b, s, c]]))
+    })
 }
 
 #[op]
-fn recurrent_layer(x: Tensor<f32, B, S, H>, weight: Tensor<f32, H, H>) -> (Tensor<f32, B, S, H>, Tensor<f32, B, S>) {
+fn recurrent_layer(
+    x: Tensor<f32, B, S, H>,
+    weight: Tensor<f32, H, H>,
+) -> (Tensor<f32, B, S, H>, Tensor<f32, B, S>) {
     tensor(|b: B| {
         scan((tensor(|_: H| 0.0), 1.0), |(h, gain), s: S| {
-            let next = tensor(|i: H| (sum(|j: H| weight[[i, j]] * h[j]) * gain + x[[b, s, i]]).tanh());
+            let next =
+                tensor(|i: H| (sum(|j: H| weight[[i, j]] * h[j]) * gain + x[[b, s, i]]).tanh());
             (next, gain * 0.5 + sum(|i: H| h[i]).sin())
         })
     })
@@ -40,7 +50,11 @@ fn march_rays(density: Tensor<f32, R, S>, colour: Tensor<f32, R, S, 3>) -> Tenso
 }
 
 #[op]
-fn ragged_returns(reward: Tensor<f32, B, S>, length: Tensor<i64, B>, discount: Tensor<f32>) -> Tensor<f32, B, S> {
+fn ragged_returns(
+    reward: Tensor<f32, B, S>,
+    length: Tensor<i64, B>,
+    discount: Tensor<f32>,
+) -> Tensor<f32, B, S> {
     tensor(|b: B| {
         let (mut returns, mut total) = (tensor(|_: S| 0.0), 0.0);
         for s in (0..length[b].min(S)).rev() {
@@ -212,7 +226,9 @@ fn suppress(x: Tensor<f32, N, 2>) -> Tensor<i64, K> {
     let mut alive = tensor(|_: N| true);
     for i in 0..N {
         if alive[i] {
-            alive = tensor(|j: N| alive[j] && !(j > i && (sorted[[i, 1]] - sorted[[j, 1]]).abs() < 0.4));
+            alive = tensor(|j: N| {
+                alive[j] && !(j > i && (sorted[[i, 1]] - sorted[[j, 1]]).abs() < 0.4)
+            });
         }
     }
     let kept: Tensor<i64, K> = filter(|n: N| alive[n]);
@@ -276,4 +292,12 @@ fn newton_root(x: Tensor<f32, [G]>) -> Tensor<f32, [G]> {
         }
         root
     })
+}
+
+#[op]
+fn state_of_one_gradient(
+    x: Tensor<f32, S>,
+    start: Tensor<f32, N>,
+) -> (Tensor<f32, S>, Tensor<f32, S, N>) {
+    (tensor(|s: S| x[s].sin()), scan(start, |state, _: S| state))
 }

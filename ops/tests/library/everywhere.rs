@@ -80,6 +80,17 @@ checks! {
     box_iou: FLOATS, |s| { let [n, m] = s.sizes(); Given::new().input("a", boxes(s, n)).input("b", boxes(s, m)) };
     giou_loss diou_loss ciou_loss: FLOATS, box_pairs;
 
+    nms: HALVES, crate::points::scored_boxes;
+    batched_nms: FLOATS, crate::points::classified_boxes;
+    nms_rotated: FLOATS, crate::points::scored_rotated_boxes;
+    rotated_iou: FLOATS, crate::points::rotated_sets;
+    rotated_iou_loss: FLOATS, crate::points::rotated_pairs;
+    voxelize: FLOATS, crate::points::scan;
+    voxel_query: FLOATS, crate::points::occupied_grid;
+    ball_query: FLOATS, crate::points::balls;
+    farthest_point_sample: HALVES, crate::points::clouds;
+    linear_scan: HALVES, |s| { let shape = s.sizes::<3>(); Given::new().input("decay", s.uniform(shape, -0.9..0.9)).input("x", s.normal(shape)) };
+
     concat: INTEGERS, ragged_list;
     stack: FLOATS, |s| { let shape = s.sizes::<2>(); middle().list("xs", [(); 3].map(|()| s.normal(shape))) };
     index_select: FLOATS, |s| indexed(s, Index::Slices, false);

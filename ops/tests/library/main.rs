@@ -2,6 +2,7 @@
 
 mod everywhere;
 mod numerics;
+mod points;
 mod products;
 mod refusals;
 mod sampling;

@@ -50,6 +50,7 @@ pub mod op {
 /// What generated code and the project's own tools need. It may change in any version.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::call::Position;
     pub use crate::call::interface::{self, TypeRef};
     pub use crate::call::{
         Arg, Call, Description, Frame, InputGradients, Slot, Table, backward, dynamic, take,
@@ -57,6 +58,7 @@ pub mod __private {
     };
     pub use crate::cuda::{CudaKernel, CudaMode};
     pub use crate::cuda::{doctor, images, nvrtc};
+    pub use crate::primitives::product::Outcome;
     pub use crate::simd::CpuKernel;
     pub use opsmith_macros::resume;
 

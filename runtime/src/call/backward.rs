@@ -74,7 +74,11 @@ impl Record {
                     None => DynTensor::zeros(dtype, &shape, &self.device)?,
                     Some(buffer) => self.binding.site.run(|| {
                         let Buffer { summed_tails, dtype: held, .. } = buffer;
-                        let full = self.binding.gradient_shape(param, item, summed_tails);
+                        // A matrix product sums over all that is stretched by itself.
+                        let full = match buffer.count == shape.iter().product() {
+                            true => shape.clone(),
+                            false => self.binding.gradient_shape(param, item, summed_tails),
+                        };
                         let terms = buffer.into_tensor(&full, held, &self.device)?;
                         if (&full, held) == (&shape, dtype) {
                             return Ok(terms);

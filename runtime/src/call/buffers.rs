@@ -217,6 +217,17 @@ impl<'a> Frame<'a> {
         }
     }
 
+    /// The type and the number of a buffer's elements, once it has an address.
+    pub(super) fn contents(&self, slot: Slot) -> Option<(DType, usize)> {
+        let tensor = match (self.buffers.get(slot), slot) {
+            (Some(buffer), _) => return Some((buffer.dtype, buffer.count)),
+            (None, Slot::Input(param)) => self.input(param).first()?,
+            (None, Slot::Seed(output)) => self.seeds.get(output)?.as_ref()?,
+            _ => return None,
+        };
+        Some((tensor.dtype, tensor.layout.count()))
+    }
+
     #[inline]
     fn input(&self, param: usize) -> &'a [DynTensor] {
         self.args.get(self.binding.interface.params[param].argument).map_or(&[], Arg::tensors)

@@ -201,7 +201,7 @@ impl<'a> Frame<'a> {
         words
     }
 
-    fn stretched(&self, param: usize, group: usize) -> &[usize] {
+    pub(super) fn stretched(&self, param: usize, group: usize) -> &[usize] {
         let mut stretches = self.binding.stretches.iter();
         let found =
             stretches.find(|it| (usize::from(it.param), it.group as usize) == (param, group));

@@ -88,7 +88,10 @@ impl From<PrimitiveError> for Error {
             PrimitiveError::OutOfMemory(error) => error.into(),
             PrimitiveError::Cuda(error) => error.into(),
             PrimitiveError::UnsupportedType { .. } => Self::Type(Report::new(error.to_string())),
-            PrimitiveError::TooFewElements { .. } => Self::Shape(Report::new(error.to_string())),
+            PrimitiveError::TooFewElements { .. } | PrimitiveError::IndexOverflow => {
+                Self::Shape(Report::new(error.to_string()))
+            }
+            PrimitiveError::TooManyWindows => Self::internal(format_args!("{error}")),
         }
     }
 }

@@ -21,6 +21,7 @@ mod launch_cpu;
 mod launch_cuda;
 mod mismatch;
 mod op;
+mod product;
 mod watch;
 
 pub use arg::{Arg, take, take_optional};
@@ -35,5 +36,6 @@ pub(crate) use forward::{apply, apply_in_place};
 pub use frame::{Frame, Table};
 pub use infer::{InferredShape, Size};
 pub use op::{CudaSource, Description, Op, Param, ParamKind};
+pub use product::Position;
 pub(crate) use watch::{Watch, unwatched};
 pub use watch::{find_nan, find_non_finite};

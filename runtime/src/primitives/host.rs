@@ -42,6 +42,13 @@ impl<T: Copy> SharedArray<T> {
         // SAFETY: the range is in bounds, and the caller vouches that it is theirs.
         unsafe { slice::from_raw_parts_mut(self.start.add(start), len) }
     }
+
+    /// # Safety
+    /// Every element has been written, and none is while the slice lives.
+    pub(super) unsafe fn whole(&self) -> &[T] {
+        // SAFETY: the caller's promise.
+        unsafe { slice::from_raw_parts(self.start, self.len) }
+    }
 }
 
 /// # Safety

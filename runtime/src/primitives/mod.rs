@@ -8,6 +8,7 @@ mod device;
 mod host;
 mod order;
 mod prefix_sum;
+pub(crate) mod product;
 #[cfg(test)]
 mod testing;
 
@@ -29,4 +30,10 @@ pub(crate) enum PrimitiveError {
     UnsupportedType { primitive: &'static str, dtype: DType },
     #[error("cannot pick the first {k} of {n} elements")]
     TooFewElements { k: usize, n: usize },
+    #[error(
+        "an index in a sum of products overflows: a stride, an offset or a padding is too large"
+    )]
+    IndexOverflow,
+    #[error("a factor of a matrix product is padded along too many axes")]
+    TooManyWindows,
 }

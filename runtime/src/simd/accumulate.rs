@@ -21,6 +21,14 @@ macro_rules! fold_lanes {
     }};
 }
 
+impl<S: Simd, C: Lane> V<S, C> {
+    /// The sum of the lanes.
+    #[inline(always)]
+    pub(crate) fn total(self) -> V<One, C> {
+        fold_lanes!(self, add)
+    }
+}
+
 /// Adds `block` to `total` and returns what rounding lost, for the next block to start from.
 /// So only the additions within a block contribute error, however many blocks there are.
 #[inline(always)]

@@ -27,6 +27,7 @@ mod sequence;
 mod suppression;
 mod training;
 mod voxels;
+mod yolox;
 
 /// Exports each op, and enters it in the catalog.
 macro_rules! library {
@@ -72,4 +73,6 @@ library! {
     rotated: rotated_iou rotated_iou_loss,
     voxels: voxelize voxel_query,
     neighbours: ball_query farthest_point_sample,
+    sequence: cumsum sort topk,
+    yolox: yolox_decode simota_assign yolox_loss,
 }

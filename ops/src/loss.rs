@@ -97,7 +97,7 @@ pub fn smooth_l1<T: Float>(
 
 /// `sigmoid(logit)` and its complement, of which the smaller is never found by subtraction.
 #[op::helper]
-fn probabilities<T: Float>(logit: T) -> (T, T) {
+pub(crate) fn probabilities<T: Float>(logit: T) -> (T, T) {
     let odds = (-logit.abs()).exp();
     let likely = (1.0 + odds).recip();
     if logit >= 0.0 { (likely, odds * likely) } else { (odds * likely, likely) }
@@ -105,7 +105,7 @@ fn probabilities<T: Float>(logit: T) -> (T, T) {
 
 /// The terms have kinks at 0 that cancel, so the slope is given.
 #[op::helper(derivative = binary_entropy_slopes)]
-fn binary_entropy<T: Float>(logit: T, target: T) -> T {
+pub(crate) fn binary_entropy<T: Float>(logit: T, target: T) -> T {
     logit.max(0.0) - logit * target + (-logit.abs()).exp().ln_1p()
 }
 

@@ -26,8 +26,8 @@ macro_rules! checks {
 
 fn check(name: &str) -> OpCheck {
     let check = OpCheck::new(op(name));
-    // Its aspect term has a weight that is held constant; `numerics` has its gradient.
-    if name == "ciou_loss" { check.without_finite_differences() } else { check }
+    // Each has a weight or a target that is held constant; `numerics` and `yolox` have the gradients.
+    if ["ciou_loss", "yolox_loss"].contains(&name) { check.without_finite_differences() } else { check }
 }
 
 checks! {
@@ -79,6 +79,8 @@ checks! {
     smooth_l1: FLOATS, |s| alike(s, &["pred", "target"]).attribute("beta", 0.5);
     box_iou: FLOATS, |s| { let [n, m] = s.sizes(); Given::new().input("a", boxes(s, n)).input("b", boxes(s, m)) };
     giou_loss diou_loss ciou_loss: FLOATS, box_pairs;
+    yolox_decode: FLOATS, |s| { let [b, c, w] = s.sizes(); Given::new().input("raw", s.normal([b, 5 + c, 3, w])).attribute("stride", 8) };
+    simota_assign yolox_loss: FLOATS, crate::yolox::arguments;
 
     nms: HALVES, crate::points::scored_boxes;
     batched_nms: FLOATS, crate::points::classified_boxes;

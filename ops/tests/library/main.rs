@@ -6,6 +6,7 @@ mod points;
 mod products;
 mod refusals;
 mod sampling;
+mod yolox;
 
 use opsmith::prelude::*;
 use opsmith::{DynOp, ops};

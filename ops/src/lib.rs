@@ -73,6 +73,5 @@ library! {
     rotated: rotated_iou rotated_iou_loss,
     voxels: voxelize voxel_query,
     neighbours: ball_query farthest_point_sample,
-    sequence: cumsum sort topk,
     yolox: yolox_decode simota_assign yolox_loss,
 }

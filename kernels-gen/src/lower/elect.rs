@@ -12,8 +12,9 @@ pub fn winners(func: &mut Func, has_backward: bool) {
     let mut contested = Vec::new();
     for route in routes(&func.body, |stmt| matches!(stmt, Stmt::Store(_))) {
         let needs_winner = |store: &&Store| {
+            let has_gradient = has_backward && func.signature.may_be_float(func[store.buffer].ty);
             store.write == Write::Last
-                || has_backward && matches!(store.write, Write::Max | Write::Min)
+                || has_gradient && matches!(store.write, Write::Max | Write::Min)
         };
         contested.extend(route.store().filter(needs_winner).map(|store| store.buffer));
     }

@@ -7,7 +7,7 @@ use crate::ir::{
     Block, BufferId, Expr, Func, Prim, Range, Stmt, Store, Value, Write, any_stmt, for_each_stmt,
     for_each_stmt_mut,
 };
-use crate::schedule::analysis::access;
+use crate::schedule::analysis::{Variation, access, cost};
 
 pub fn siblings(func: &mut Func) -> bool {
     fuse(&mut func.body, true, &[])
@@ -44,10 +44,26 @@ fn are_alike(a: &Stmt, b: &Stmt, is_top: bool) -> bool {
         // Kernels are joined only where neither loses any of its parallelism.
         (Stmt::For(first), Stmt::For(second)) => {
             first.range == second.range
+                && !loses_lanes(a, b)
+                && !loses_lanes(b, a)
                 && (!is_top || grid(a) == grid(b) && !stands_alone(a) && !stands_alone(b))
         }
         _ => false,
     }
+}
+
+/// Whether `flat` has costly work in its innermost loop, where `other` has a loop that only some
+/// positions run. Joined, the lanes would go to that loop, and the work of all positions be scalar.
+fn loses_lanes(flat: &Stmt, other: &Stmt) -> bool {
+    let (Some(flat), Some(other)) = (flat.as_loop(), other.as_loop()) else { return false };
+    let variation = Variation::new(&other.body, other.var);
+    let is_rare =
+        |stmt: &Stmt| matches!(stmt, Stmt::If(branch) if variation.varies(branch.condition));
+    let mut inner = other.body.iter().filter(|stmt| stmt.has_loop()).peekable();
+    inner.peek().is_some()
+        && inner.all(is_rare)
+        && !flat.body.iter().any(Stmt::has_loop)
+        && cost(&flat.body) >= Prim::Exp.cost()
 }
 
 /// The ranges of the outer loops that only repeat one inner loop, or hold the innermost work.

@@ -3,6 +3,7 @@
 mod axes;
 mod bounds;
 mod dead;
+mod decide;
 mod destination;
 mod distinct;
 mod factor;
@@ -34,6 +35,7 @@ const MOST_EFFORT: usize = 50_000_000;
 pub fn before_differentiation(func: &mut Func) {
     tidy(func, Stage::Differentiable);
     bind_early(func);
+    decide::index_checks(func);
     bounds::prove(func);
     spans::check_ends(func);
     tidy(func, Stage::Differentiable);

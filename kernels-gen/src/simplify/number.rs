@@ -173,6 +173,9 @@ impl Numbering<'_> {
     fn block(&mut self, block: Block) {
         for mut stmt in block {
             stmt.operands_mut(|value| *value = self.resolve(*value));
+            if let Stmt::Store(store) = &mut stmt {
+                store.index.iter_mut().for_each(|position| *position = self.chosen(*position));
+            }
             let here = self.here();
             if stmt.counter().is_some() {
                 self.elements.retain(|known| !stmt.any(|stmt| stmt.written() == Some(known.0)));
@@ -417,6 +420,15 @@ impl Numbering<'_> {
             }
             _ => truths.find(|(known, _)| *known == condition).map(|&(_, truth)| truth),
         }
+    }
+
+    /// What a select gives where its condition is known. The index of an update that may be skipped
+    /// is one, and the schedulers must see the loop variable in it to share out the updates.
+    fn chosen(&mut self, value: Value) -> Value {
+        let Some(&[condition, yes, no]) = self.operands_of(value, Prim::Select) else {
+            return value;
+        };
+        self.rely_on(condition).map_or(value, |truth| self.chosen(if truth { yes } else { no }))
     }
 
     /// Like [`Self::truth`], for a statement that is dropped on the strength of it: what follows

@@ -173,6 +173,57 @@ fn an_index_of_sizes_and_scalars_is_checked_before_any_kernel() {
 }
 
 #[test]
+fn an_index_that_no_call_can_fail_is_not_checked() {
+    let is_checked = |guard: &str, read: &str| {
+        let op = compiled(&format!(
+            "#[op]
+            fn f(x: Tensor<f32, P>, mask: Tensor<bool, N>, shift: i64) -> Tensor<f32, N> {{
+                require!({guard}, \"too short\");
+                dim!(C = (P - 1) / 2);
+                dim!(D = P - 2);
+                tensor(|n: N| if mask[n] {{ {read} }} else {{ 0.0 }})
+            }}"
+        ));
+        op.plan_text.contains("an index into")
+    };
+    assert!(!is_checked("P > 4", "x[4] + x[P - 5] + sum(|d: D| x[d + 2] * x[P - 3 - d])"));
+    assert!(!is_checked("N <= P", "x[n as i64] + (shift.max(0)..shift.min(P)).sum(|i| x[i])"));
+    assert!(is_checked("P >= 4", "x[4]") && is_checked("P > 4 || N > 0", "x[4]"));
+    assert!(is_checked("P > 4", "sum(|d: D| x[d + 3])") && is_checked("P > 4", "x[P - 6]"));
+    assert!(is_checked("N <= P + 1", "x[n as i64]") && is_checked("P > 4", "x[shift.min(3)]"));
+    assert!(is_checked("P > 4", "sum(|c: C| x[c * 4611686018427387904])"));
+}
+
+#[test]
+fn skipped_updates_keep_their_rows_apart_and_integers_elect_no_winner() {
+    let op = compiled(
+        "#[op]
+        fn last(x: Tensor<f32, B, N>, index: Tensor<i64, B, M>) -> Tensor<f32, B, N> {
+            let update = |b, m| (index[[b, m]] >= 0).then(|| ([b, index[[b, m]]], m as i64));
+            let last = scatter_max(tensor(|_: B, _: N| -1), |b: B, m: M| update(b, m));
+            tensor(|b: B, n: N| x[[b, n]] * last[[b, n]] as f32)
+        }",
+    );
+    assert!(
+        !op.plan_text.contains("one thread") && !op.ir_text.contains("winner"),
+        "{}",
+        op.ir_text
+    );
+}
+
+#[test]
+fn a_guarded_reduction_leaves_its_neighbour_the_lanes() {
+    let op = compiled(
+        "#[op]
+        fn loss(x: Tensor<f32, N>, y: Tensor<f32, N, C>, rare: Tensor<bool, N>) -> Tensor<f32> {
+            sum(|n: N| x[n].exp()) + sum(|n: N| if rare[n] { sum(|c: C| y[[n, c]]) } else { 0.0 })
+        }",
+    );
+    let forward = op.ir_text.split("backward:").next().unwrap();
+    assert_eq!(forward.matches(" in N {").count(), 2, "{forward}");
+}
+
+#[test]
 fn an_op_that_unrolls_too_far_is_refused() {
     let source = "#[op]
         fn huge(x: Tensor<i64, N>) -> Tensor<i64, N> {

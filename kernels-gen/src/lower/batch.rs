@@ -73,7 +73,15 @@ pub fn intrinsics(func: &mut Func) -> syn::Result<()> {
         });
         let (copy, at) = (builder.take(), route.turns[route.depth()].at);
         let home = block_at(&mut func.body, way_in);
-        block_at(home, route.way_in()).splice(at..=at, copy);
+        let row = block_at(home, route.way_in());
+        row.splice(at..=at, copy);
+        // A loop that only made keys goes whole, for the copy has made its checks.
+        let writes_more = |stmt: &Stmt| stmt.written().is_some_and(|it| it != intrinsic.input);
+        row.retain(|stmt| {
+            stmt.as_loop().is_none_or(|each| !each.folds.is_empty())
+                || !stmt.any(|stmt| stmt.written() == Some(intrinsic.input))
+                || stmt.any(writes_more)
+        });
         let at = route.turns[0].at;
         home.splice(at..at, batched);
     }

@@ -118,7 +118,10 @@ impl Prover<'_> {
         let (start, end) = match range {
             Range::Span(start, end) => (self.whole(start), self.whole(end)),
             Range::Over(Extent::Literal(size)) => (Sum::default(), Sum::constant(size)),
-            Range::Over(Extent::Axis(axis)) => (Sum::default(), Sum::of(Unknown::Size(axis))),
+            Range::Over(Extent::Axis(axis)) => {
+                self.bounds.push((Unknown::Size(axis), Side::AtLeast, Sum::constant(1)));
+                (Sum::default(), Sum::of(Unknown::Size(axis)))
+            }
             Range::Over(_) => return,
         };
         self.bounds.push((Unknown::Value(var), Side::AtLeast, start));
@@ -142,18 +145,27 @@ impl Prover<'_> {
         for (own, side, other, gap) in
             [(&high, Side::AtLeast, &low, gap), (&low, Side::AtMost, &high, -gap)]
         {
-            let bound = |&unknown| (unknown, side, other.clone().shifted(gap));
+            let bound = |&unknown| (unknown, side, other.clone().shifted(gap - own.constant));
             self.bounds.extend(own.factors.keys().map(bound));
         }
     }
 
     /// A value as it stands, with no arithmetic that might have wrapped.
     fn whole(&self, value: Value) -> Sum {
-        match (self.definitions.literal(value), self.definitions.get(value)) {
-            (Some(literal), _) if self.func[value].ty == Ty::I64 => Sum::constant(literal),
-            (_, Some(&Expr::Query(Query::Size(axis)))) => Sum::of(Unknown::Size(axis)),
-            _ => Sum::of(Unknown::Value(value)),
-        }
+        let size = |value| match self.definitions.get(value) {
+            Some(&Expr::Query(Query::Size(axis))) => Some(Sum::of(Unknown::Size(axis))),
+            _ => None,
+        };
+        let shortened = || match self.definitions.get(value)? {
+            Expr::Prim(Prim::Sub | Prim::SizeSub, operands) => {
+                let by = self.definitions.literal(operands[1]).filter(|&by| by >= 0)?;
+                Some(size(operands[0])?.shifted(-i128::from(by)))
+            }
+            _ => None,
+        };
+        let literal = self.definitions.literal(value).filter(|_| self.func[value].ty == Ty::I64);
+        let known = literal.map(Sum::constant).or_else(|| size(value)).or_else(shortened);
+        known.unwrap_or_else(|| Sum::of(Unknown::Value(value)))
     }
 
     /// A value as a sum, through one kind of addition, subtraction and multiplication.
@@ -193,31 +205,37 @@ impl Prover<'_> {
         if sum.constant >= 0 && sum.factors.iter().all(grows) {
             return true;
         }
-        for (&unknown, &times) in sum.factors.iter().rev() {
-            for bound in
-                self.bounds_of(unknown, if times > 0 { Side::AtLeast } else { Side::AtMost })
-            {
-                let Some(left) = effort.checked_sub(1) else { return false };
-                *effort = left;
-                let mut rest = sum.clone();
-                rest.factors.remove(&unknown);
-                if rest.plus(times, &bound).is_some_and(|less| self.is_natural(&less, effort)) {
-                    return true;
-                }
-            }
-        }
-        false
+        sum.factors.iter().rev().any(|(&unknown, &times)| {
+            let mut rest = sum.clone();
+            rest.factors.remove(&unknown);
+            let holds_at = |bound: &Sum| {
+                *effort = effort.saturating_sub(1);
+                *effort > 0
+                    && rest
+                        .clone()
+                        .plus(times, bound)
+                        .is_some_and(|it| self.is_natural(&it, effort))
+            };
+            self.at_worst(unknown, if times > 0 { Side::AtLeast } else { Side::AtMost }, holds_at)
+        })
     }
 
-    fn bounds_of(&self, unknown: Unknown, side: Side) -> Vec<Sum> {
-        let known = self.bounds.iter().filter(|bound| (bound.0, bound.1) == (unknown, side));
-        let mut bounds: Vec<_> = known.map(|(.., sum)| sum.clone()).collect();
+    /// Whether something that holds at a bound on this side of `unknown` holds for it.
+    fn at_worst(
+        &self,
+        unknown: Unknown,
+        side: Side,
+        mut holds_at: impl FnMut(&Sum) -> bool,
+    ) -> bool {
         if let Unknown::Value(value) = unknown
-            && let Some(Expr::Prim(prim, operands)) = self.definitions.get(value)
-            && matches!((prim, side), (Prim::Max, Side::AtLeast) | (Prim::Min, Side::AtMost))
+            && let Some(Expr::Prim(prim @ (Prim::Min | Prim::Max), operands)) =
+                self.definitions.get(value)
         {
-            bounds.extend(operands.iter().map(|&operand| self.whole(operand)));
+            let mut verdicts = operands.iter().map(|&operand| holds_at(&self.whole(operand)));
+            let each_is_a_bound = (*prim == Prim::Max) == (side == Side::AtLeast);
+            return if each_is_a_bound { verdicts.any(|it| it) } else { verdicts.all(|it| it) };
         }
-        bounds
+        let mut known = self.bounds.iter().filter(|bound| (bound.0, bound.1) == (unknown, side));
+        known.any(|(.., bound)| holds_at(bound))
     }
 }

@@ -121,6 +121,20 @@ fn logic(facts: &impl Facts, op: Prim, operands: &[Value], ty: Ty) -> Option<Sim
         (Prim::Max, &[a, b]) if ty == Ty::BOOL => prim(Prim::Or, [a, b]),
         (Prim::Min, &[a, b]) if ty == Ty::BOOL => prim(Prim::And, [a, b]),
         (Prim::Select, &[_, yes, no]) if yes == no => same(yes),
+        // What `clamp` leaves of an integer, which has no NaN and no gradient.
+        (Prim::Ne, &[a, b]) if a == b && facts.func()[a].ty == Ty::I64 => {
+            literal(Literal::Bool(false))
+        }
+        (Prim::Select, &[test, yes, no])
+            if ty == Ty::I64 && facts.operands_of(test, Prim::Le) == Some(&[no, yes]) =>
+        {
+            prim(Prim::Max, [no, yes])
+        }
+        (Prim::Select, &[test, yes, no])
+            if ty == Ty::I64 && facts.operands_of(test, Prim::Ge) == Some(&[no, yes]) =>
+        {
+            prim(Prim::Min, [no, yes])
+        }
         (Prim::Select, &[test, yes, no]) => match (truth(test), truth(yes), truth(no)) {
             (Some(truth), ..) => same(if truth { yes } else { no }),
             (_, _, Some(false)) => prim(Prim::And, [test, yes]),

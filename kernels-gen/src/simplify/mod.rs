@@ -6,6 +6,7 @@ mod dead;
 mod decide;
 mod destination;
 mod distinct;
+mod epilogue;
 mod factor;
 mod fuse;
 mod gather;
@@ -48,7 +49,10 @@ pub fn before_differentiation(func: &mut Func) {
 pub fn join_rows(func: &mut Func) {
     before_differentiation(func);
     repeat(func, Stage::Differentiable, |func| {
-        destination::forward_one(func) || inline::inline_one(func) || rows::join_steps(func)
+        destination::forward_one(func)
+            || inline::inline_one(func)
+            || rows::join_steps(func)
+            || epilogue::join_one(func)
     });
 }
 

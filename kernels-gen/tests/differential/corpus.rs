@@ -236,3 +236,18 @@ fn composite(density: Tensor<f32, R, S>, colour: Tensor<f32, R, S, 3>) -> Tensor
         })
     })
 }
+
+#[op]
+fn centred_and_gated(
+    x: Tensor<f32, N, C, S>,
+    gain: Tensor<f32, N>,
+) -> (Tensor<f32, N, C, S>, Tensor<f32, N, C, S>) {
+    let centred = tensor(|c: C| {
+        let total = sum(|n: N, s: S| x[[n, c, s]]);
+        tensor(|n: N, s: S| x[[n, c, s]] - 0.1 * total)
+    });
+    tensor(|n: N, c: C, s: S| {
+        let value = centred[[c, n, s]];
+        ((value * gain[n].exp()).tanh(), if value > 0.0 { value * x[[n, c, s]] } else { gain[n] })
+    })
+}

@@ -116,6 +116,21 @@ fn steps_over_the_same_rows_become_one_kernel() {
 }
 
 #[test]
+fn a_pointwise_step_joins_a_producer_with_rows_of_its_own() {
+    let op = compiled(
+        "#[op]
+        fn gated<T: Float>(x: Tensor<T, N, C, S>, gain: Tensor<T, N>) -> Tensor<T, N, C, S> {
+            let centred = tensor(|c: C| {
+                let centre = mean(|n: N, s: S| x[[n, c, s]]);
+                tensor(|n: N, s: S| x[[n, c, s]] - centre)
+            });
+            tensor(|n: N, c: C, s: S| (centred[[c, n, s]] * gain[n].exp()).tanh())
+        }",
+    );
+    assert_eq!((launches(&op.forward), saved_ranks(&op)), (1, vec![1]), "{}", op.ir_text);
+}
+
+#[test]
 fn a_reduction_written_inside_an_element_runs_once_a_row() {
     let op = compiled(
         "#[op]
@@ -188,6 +203,8 @@ fn an_index_that_no_call_can_fail_is_not_checked() {
     };
     assert!(!is_checked("P > 4", "x[4] + x[P - 5] + sum(|d: D| x[d + 2] * x[P - 3 - d])"));
     assert!(!is_checked("N <= P", "x[n as i64] + (shift.max(0)..shift.min(P)).sum(|i| x[i])"));
+    assert!(!is_checked("P - 1 >= 0", "x[(n as i64 + shift).clamp(0, P - 1)]"));
+    assert!(is_checked("P - 1 >= -1", "x[(n as i64 + shift).clamp(0, P - 1)]"));
     assert!(is_checked("P >= 4", "x[4]") && is_checked("P > 4 || N > 0", "x[4]"));
     assert!(is_checked("P > 4", "sum(|d: D| x[d + 3])") && is_checked("P > 4", "x[P - 6]"));
     assert!(is_checked("N <= P + 1", "x[n as i64]") && is_checked("P > 4", "x[shift.min(3)]"));
@@ -209,6 +226,20 @@ fn skipped_updates_keep_their_rows_apart_and_integers_elect_no_winner() {
         "{}",
         op.ir_text
     );
+}
+
+#[test]
+fn no_loop_runs_only_to_repeat_a_check() {
+    let op = compiled(
+        "#[op]
+        fn f(x: Tensor<f32, N, M>, #[no_grad] at: Tensor<f32, M>) -> Tensor<f32, N, 2> {
+            tensor(|n: N| {
+                let best = top_k::<2>(|m: M| x[[n, (at[m] * 3.0) as i64]]);
+                [0, 1].map(|k| x[[n, best[k]]])
+            })
+        }",
+    );
+    assert_eq!(op.ir_text.matches("else Index").count(), 1, "{}", op.ir_text);
 }
 
 #[test]

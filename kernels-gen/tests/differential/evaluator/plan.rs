@@ -112,7 +112,7 @@ impl<'a> Machine<'a> {
         let sizes = kernel.grid.iter().map(|&(_, extent)| self.size(extent));
         let sizes = sizes.collect::<Run<Vec<_>>>()?;
         let rows = self.int(launch.rows)?;
-        if rows != sizes.iter().product() {
+        if rows != sizes.iter().product::<i64>() {
             return broken("a launch's rows are not its grid's");
         }
         let first = self.tasks + 1;

@@ -69,9 +69,9 @@ pub fn simota_assign<T: Float>(
     dim!(C = P - 5);
     dim!(K = A.min(10));
     let counts = tensor(|b: B| {
-        let count = gt_count[b];
-        require!(count >= 0 && count <= G, "`gt_count[{b}]` is {count}, but must be in 0..={G}");
-        count
+        let given = gt_count[b];
+        require!(given >= 0 && given <= G, "`gt_count[{b}]` is {given}, but must be in 0..={G}");
+        given
     });
     let classes = tensor(|b: B, g: G| {
         let class = gt_classes[[b, g]];
@@ -81,7 +81,7 @@ pub fn simota_assign<T: Float>(
     });
 
     let is_candidate =
-        tensor(|b: B, a: A| any(|g: G| g < counts[b] && is_near(anchors[a], gt_boxes[[b, g]])));
+        tensor(|b: B, a: A| (0..counts[b]).any(|g| is_near(anchors[a], gt_boxes[[b, g]])));
     // The class cost of an object is this with one term changed, so no pair loops over classes.
     let background = tensor(|b: B, a: A| {
         if is_candidate[[b, a]] {
@@ -98,17 +98,26 @@ pub fn simota_assign<T: Float>(
         near_first(total, is_near(anchors[a], gt_boxes[[b, g]]))
     };
 
+    // The candidates are few. With them in front, the work on each object stops early.
+    let order = tensor(|b: B| argsort_desc(|a: A| is_candidate[[b, a]]));
+    let candidates = tensor(|b: B| count(|a: A| is_candidate[[b, a]]));
     let claimed = tensor(|b: B, g: G| {
-        let is_open = |a| g < counts[b] && is_candidate[[b, a]];
-        let overlap = |a| if is_open(a) { iou(b, g, a) } else { 0.0 };
-        let best = top_k::<K>(|a: A| overlap(a));
+        let is_open = |i| g < counts[b] && i < candidates[b];
+        let overlap = |i| if is_open(i) { iou(b, g, order[[b, i]]) } else { 0.0 };
+        let price = |i| if is_open(i) { cost(b, g, order[[b, i]]) } else { T::INFINITY };
+        let best = top_k::<K>(|i: A| overlap(i));
         let quota = (sum(|k: K| overlap(best[k])) as i64).max(1);
-        let cheapest = bottom_k::<K>(|a: A| if is_open(a) { cost(b, g, a) } else { T::INFINITY });
-        tensor(|k: K| if k < quota && is_open(cheapest[k]) { cheapest[k] as i64 } else { -1 })
+        let cheapest = bottom_k::<K>(|i: A| price(i));
+        tensor(|k: K| {
+            let i = cheapest[k];
+            if k < quota && is_open(i) { order[[b, i]] as i64 } else { -1 }
+        })
     });
-    let claim = |b, g, k, value| (claimed[[b, g, k]] >= 0).then(|| ([b, claimed[[b, g, k]]], value));
+    let claim =
+        |b, g, k, value| (claimed[[b, g, k]] >= 0).then(|| ([b, claimed[[b, g, k]]], value));
     let claims = scatter_add(tensor(|_: B, _: A| 0), |b: B, g: G, k: K| claim(b, g, k, 1));
-    let claimant = scatter_max(tensor(|_: B, _: A| -1), |b: B, g: G, k: K| claim(b, g, k, g as i64));
+    let claimant =
+        scatter_max(tensor(|_: B, _: A| -1), |b: B, g: G, k: K| claim(b, g, k, g as i64));
 
     tensor(|b: B, a: A| {
         let owner = if claims[[b, a]] > 1 {

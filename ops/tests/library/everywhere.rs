@@ -27,7 +27,11 @@ macro_rules! checks {
 fn check(name: &str) -> OpCheck {
     let check = OpCheck::new(op(name));
     // Each has a weight or a target that is held constant; `numerics` and `yolox` have the gradients.
-    if ["ciou_loss", "yolox_loss"].contains(&name) { check.without_finite_differences() } else { check }
+    if ["ciou_loss", "yolox_loss"].contains(&name) {
+        check.without_finite_differences()
+    } else {
+        check
+    }
 }
 
 checks! {

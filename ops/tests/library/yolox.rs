@@ -132,7 +132,8 @@ impl Scene {
 #[test]
 fn the_assignment_is_that_of_the_plain_algorithm_in_f64() -> Result<()> {
     // At logits of 25, `1 - score` is 0 in f32.
-    for (seed, (objects, logits)) in (0..).zip([(0, 3.0), (1, 3.0), (9, 3.0), (40, 0.1), (40, 25.0)])
+    for (seed, (objects, logits)) in
+        (0..).zip([(0, 3.0), (1, 3.0), (9, 3.0), (40, 0.1), (40, 25.0)])
     {
         let scene = Scene::random(objects, logits, seed);
         let expected = scene.matches();
@@ -161,7 +162,8 @@ fn an_object_with_no_anchor_near_takes_the_cheapest_of_another() -> Result<()> {
 fn with_no_match_only_the_objectness_is_trained() -> Result<()> {
     let mut far = Scene::random(1, 0.0, 0);
     far.objects[0].0[0] = 500.0;
-    for (scene, device) in [Scene::random(0, 0.0, 0), far].iter().zip(devices().iter().rev().cycle())
+    for (scene, device) in
+        [Scene::random(0, 0.0, 0), far].iter().zip(devices().iter().rev().cycle())
     {
         let (place, object, class) = scene.call(ops::yolox_loss, device)?;
         assert_eq!((place.to_scalar()?, class.to_scalar()?), (0.0, 0.0));
@@ -219,7 +221,8 @@ fn the_gradient_is_the_derivative_with_the_class_target_held() -> Result<()> {
         let [pred, boxes] = [pred, boxes].map(|it| ops::cast::<f64, f32, _>(it).unwrap());
         let anchors = ops::cast::<f64, f32, _>(anchors)?;
         let losses = |pred: &_| ops::yolox_loss(pred, &anchors, &boxes, classes, count);
-        gradcheck(&pred, |pred| losses(pred).and_then(|(place, object, _)| place + object)).unwrap();
+        gradcheck(&pred, |pred| losses(pred).and_then(|(place, object, _)| place + object))
+            .unwrap();
         let with_logits = |logits: &Tensor<f64, Rank3>| {
             let mut pred = pred.clone();
             pred.assign(s![.., .., 5..], logits)?;

@@ -163,6 +163,10 @@ impl Site<'_> {
             if !is_light && !around.all(|var| bound.contains(&var)) {
                 return None;
             }
+            // A reduction would end the grid here, and leave few rows to a far larger consumer.
+            if self.scope == 0 && (1..nesting(self.load.blocks[depth])).contains(&nesting(&slice)) {
+                return None;
+            }
             edit.parts.push((depth, slice));
         }
         if has_checks {
@@ -214,6 +218,14 @@ impl Site<'_> {
         (ranges_agree && is_alone && !load.is_conditional() && load.depth() == producer.depth())
             .then(|| self.producer.turns[..=self.scope].to_vec())
     }
+}
+
+/// How many loops stand around the innermost statement.
+fn nesting(block: &[Stmt]) -> usize {
+    let own = |stmt: &Stmt| usize::from(stmt.as_loop().is_some());
+    let depths =
+        block.iter().flat_map(|stmt| stmt.blocks().iter().map(move |it| own(stmt) + nesting(it)));
+    depths.max().unwrap_or(0)
 }
 
 impl Edit {

@@ -131,6 +131,18 @@ fn a_pointwise_step_joins_a_producer_with_rows_of_its_own() {
 }
 
 #[test]
+fn a_small_reduction_does_not_end_the_grid_of_a_large_consumer() {
+    let op = compiled(
+        "#[op]
+        fn pairs(x: Tensor<i64, B, N>, y: Tensor<i64, B, M>) -> Tensor<i64, B, N, M> {
+            let total = tensor(|b: B| sum(|n: N| x[[b, n]]));
+            tensor(|b: B, n: N, m: M| total[b] + x[[b, n]] * y[[b, m]])
+        }",
+    );
+    assert!(op.ir_text.contains("alloc total[B]"), "{}", op.ir_text);
+}
+
+#[test]
 fn a_reduction_written_inside_an_element_runs_once_a_row() {
     let op = compiled(
         "#[op]

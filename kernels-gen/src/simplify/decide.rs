@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use super::Definitions;
 use crate::ir::{
-    AxisId, Expr, Extent, Fault, Func, Prim, Query, Range, Stmt, Ty, Value, retain_stmts,
+    AxisId, Expr, Extent, Fault, Func, Prim, Query, Range, Repeat, Stmt, Ty, Value, retain_stmts,
 };
 use crate::signature::AxisKind;
 
@@ -103,12 +103,16 @@ impl Prover<'_> {
                     }
                 }
                 _ => {
-                    let outside = self.bounds.len();
-                    if let Some(each) = stmt.as_loop() {
-                        self.enter(each.var, each.range);
+                    for (side, inner) in stmt.blocks().iter().enumerate() {
+                        let outside = self.bounds.len();
+                        // A sequential loop's setup runs even if its range is empty.
+                        let is_setup = stmt.as_repeat().is_some() && side == Repeat::SETUP;
+                        if let Some((var, range)) = stmt.counter().filter(|_| !is_setup) {
+                            self.enter(var, range);
+                        }
+                        self.block(inner, false, verdicts);
+                        self.bounds.truncate(outside);
                     }
-                    stmt.blocks().iter().for_each(|inner| self.block(inner, false, verdicts));
-                    self.bounds.truncate(outside);
                 }
             }
         }

@@ -67,7 +67,8 @@ pub fn simota_assign<T: Float>(
 ) -> (Tensor<i64, B, A>, Tensor<T, B, A>) {
     require!(P >= 5, "`pred` has {P} values an anchor, but a box and its objectness take 5");
     dim!(C = P - 5);
-    dim!(K = A.min(10));
+    // The most that one object can claim.
+    dim!(K = 10);
     let counts = tensor(|b: B| {
         let given = gt_count[b];
         require!(given >= 0 && given <= G, "`gt_count[{b}]` is {given}, but must be in 0..={G}");
@@ -102,16 +103,27 @@ pub fn simota_assign<T: Float>(
     let order = tensor(|b: B| argsort_desc(|a: A| is_candidate[[b, a]]));
     let candidates = tensor(|b: B| count(|a: A| is_candidate[[b, a]]));
     let claimed = tensor(|b: B, g: G| {
-        let is_open = |i| g < counts[b] && i < candidates[b];
-        let overlap = |i| if is_open(i) { iou(b, g, order[[b, i]]) } else { 0.0 };
-        let price = |i| if is_open(i) { cost(b, g, order[[b, i]]) } else { T::INFINITY };
-        let best = top_k::<K>(|i: A| overlap(i));
-        let quota = (sum(|k: K| overlap(best[k])) as i64).max(1);
-        let cheapest = bottom_k::<K>(|i: A| price(i));
-        tensor(|k: K| {
-            let i = cheapest[k];
-            if k < quota && is_open(i) { order[[b, i]] as i64 } else { -1 }
-        })
+        let open = if g < counts[b] { candidates[b] } else { 0 };
+        let (mut overlaps, mut costs) = tensor(|i: A| {
+            if i < open {
+                (iou(b, g, order[[b, i]]), cost(b, g, order[[b, i]]))
+            } else {
+                (0.0, 0.0)
+            }
+        });
+        let mut quota = 0.0;
+        for _ in 0..open.min(K) {
+            let best = (0..open).argmax(|i| overlaps[i]);
+            quota += overlaps[best];
+            overlaps[best] = T::NEG_INFINITY;
+        }
+        let mut claimed = tensor(|_: K| -1);
+        for k in 0..(quota as i64).max(1).min(open.min(K)) {
+            let cheapest = (0..open).argmin(|i| costs[i]);
+            claimed[k] = order[[b, cheapest]] as i64;
+            costs[cheapest] = T::INFINITY;
+        }
+        claimed
     });
     let claim =
         |b, g, k, value| (claimed[[b, g, k]] >= 0).then(|| ([b, claimed[[b, g, k]]], value));

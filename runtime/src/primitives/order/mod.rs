@@ -54,7 +54,7 @@ pub(crate) unsafe fn order(
     // SAFETY: the caller vouches for the buffers.
     unsafe {
         match gpu {
-            Some(gpu) => Ok(cuda::order(gpu, call)?),
+            Some(gpu) => cuda::order(gpu, call),
             None => Ok(cpu::order(call, threads::count())?),
         }
     }

@@ -37,7 +37,12 @@ struct Tile {
     Key keys[TILE];
     u32 positions[TILE]; // Within the run. They break ties, which makes the network stable.
 
+    // A warp compares slots that differ in one bit, and so would use half of the banks twice.
+    // Mirroring every other group of 32 sends those to the other half.
+    static __device__ u32 place(u32 slot) { return __popc(slot / WARP) % 2 ? slot ^ (WARP - 1) : slot; }
+
     __device__ void put_in_order(u32 low, u32 high) {
+        low = place(low), high = place(high);
         Key a = keys[low], b = keys[high];
         u32 p = positions[low], q = positions[high];
         if (a > b || (a == b && p > q)) {
@@ -94,15 +99,16 @@ KERNEL sort_tiles(Tiles args) {
         for (u32 slot = threadIdx.x; slot < used; slot += THREADS) {
             u32 position = slot & (span - 1);
             u64 at = (first_row + (slot >> span_bits)) * out.n + start + position;
-            tile.keys[slot] = position < length ? key_of(args.values[at]) ^ flip : ~(Key)0;
-            tile.positions[slot] = position;
+            tile.keys[Tile::place(slot)] = position < length ? key_of(args.values[at]) ^ flip : ~(Key)0;
+            tile.positions[Tile::place(slot)] = position;
         }
         __syncthreads();
         tile.sort(used, span_bits, keep_bits);
         for (u32 slot = threadIdx.x; slot < used; slot += THREADS) {
             u32 place = slot & (span - 1);
             u64 row = first_row + (slot >> span_bits);
-            if (place < kept) out.store(row, run, place, tile.keys[slot], start + tile.positions[slot]);
+            u32 at = Tile::place(slot);
+            if (place < kept) out.store(row, run, place, tile.keys[at], start + tile.positions[at]);
         }
         __syncthreads();
     }

@@ -34,6 +34,15 @@ fn check<T: PartialOrd + Copy + Default>(
             .unwrap();
         assert!(out.into_vec() == expected, "{case}");
 
+        // Only far longer rows take this way by themselves.
+        if let Some(gpu) = gpu.filter(|_| rows < 10 && k > n / 2) {
+            let mut result = Array::<i64>::output(Some(gpu), rows * k);
+            let (keys, out) = (input.address(), result.address());
+            // SAFETY: the arrays have these shapes.
+            unsafe { cuda::by_digits(gpu, Order { keys, dtype, rows, n, descending, k, out }) }
+                .unwrap();
+            assert!(result.into_vec() == expected, "{case}, by digits");
+        }
         for workers in [1, 5].into_iter().filter(|_| gpu.is_none()) {
             let mut result = Array::<i64>::output(None, rows * k);
             let (keys, out) = (input.address(), result.address());
@@ -98,6 +107,13 @@ fn ordered_and_constant_rows_sort() {
 }
 
 #[test]
+fn a_row_of_many_tiles_sorts() {
+    for gpu in devices() {
+        check(gpu.as_deref(), DType::F32, &random(17_001, |word| float(word) as f32), 17_001, 8400);
+    }
+}
+
+#[test]
 fn more_rows_than_a_grid_axis_holds_sort() {
     for gpu in devices() {
         check(gpu.as_deref(), DType::U8, &random(70_000 * 3, |word| word as u8), 3, 3);
@@ -127,6 +143,6 @@ fn nothing_to_do_touches_nothing_and_bad_calls_are_refused() {
 #[test]
 fn the_kernels_fit_in_registers() {
     for dtype in [DType::F32, DType::F64, DType::U8, DType::I32, DType::I64] {
-        assert_fits_registers(Kernels { text: cuda::SOURCE, dtype }, 2);
+        assert_fits_registers(Kernels { text: cuda::SOURCE, dtype }, 4);
     }
 }

@@ -6,6 +6,7 @@
 //! Only that reaches a device. So a convolution and both of its gradients read the image where it lies.
 
 mod cpu;
+pub(super) mod cuda;
 mod gather;
 mod normal;
 #[cfg(test)]
@@ -150,12 +151,12 @@ pub(crate) unsafe fn product(
     }
     let mut run = |part: &Sum| {
         let product = normal::product(part, adds)?;
-        match device.gpu() {
-            Some(_) => {
-                Err(PrimitiveError::UnsupportedType { primitive: "a CUDA product", dtype: compute })
+        // SAFETY: a part stays within the axes of the whole, for which the caller vouches.
+        unsafe {
+            match device.gpu() {
+                Some(gpu) => Ok(cuda::product(gpu, product)?),
+                None => Ok(cpu::product(&product, device.level(), threads)?),
             }
-            // SAFETY: a part stays within the axes of the whole, for which the caller vouches.
-            None => Ok(unsafe { cpu::product(&product, device.level(), threads) }?),
         }
     };
     gather::parts(sum, &mut run).map(drop)

@@ -3,20 +3,21 @@ use crate::simd::SimdLevel;
 use crate::tensor::SplitMix;
 use crate::{DynTensor, Rank1, Tensor};
 
-/// The devices under test: each level of the CPU.
+/// The devices under test: each level of the CPU, and the simulator if this build has it.
 fn devices() -> Vec<Device> {
-    SimdLevel::available().iter().map(|&level| Device::cpu_with(level).unwrap()).collect()
+    let levels = SimdLevel::available().iter().map(|&level| Device::cpu_with(level).unwrap());
+    levels.chain(cfg!(feature = "sim").then(|| Device::sim().unwrap())).collect()
 }
 
 /// An axis: its size, the first index, and each loop that moves the index, with its step.
 type Index = (i64, i64, Vec<(usize, i64)>);
 
-fn plain(sizes: &[i64], at: usize) -> Index {
+pub(super) fn plain(sizes: &[i64], at: usize) -> Index {
     (sizes[at], 0, vec![(at, 1)])
 }
 
 /// A sum over dense tensors that have no memory yet.
-fn sum_of(sizes: &[i64], operands: [Vec<Index>; 3]) -> Sum {
+pub(super) fn sum_of(sizes: &[i64], operands: [Vec<Index>; 3]) -> Sum {
     let view = |indices: Vec<Index>| {
         let mut stride = 1;
         let axis = |(size, start, moves): Index| {
@@ -32,7 +33,7 @@ fn sum_of(sizes: &[i64], operands: [Vec<Index>; 3]) -> Sum {
     Sum { sizes: sizes.into(), views: operands.map(view) }
 }
 
-fn elements(view: &View) -> usize {
+pub(super) fn elements(view: &View) -> usize {
     view.axes.iter().map(|axis| axis.size as usize).product()
 }
 
@@ -85,7 +86,7 @@ fn download(tensor: DynTensor) -> Vec<f64> {
     }
 }
 
-fn computed(
+pub(super) fn computed(
     mut sum: Sum,
     values: &[Vec<f64>; 3],
     (dtypes, outcome): ([DType; 3], Outcome),
@@ -101,8 +102,12 @@ fn computed(
     download(out)
 }
 
-/// Small whole numbers make every sum exact, so that the only rounding is the last.
 fn assert_exact(sum: &Sum, dtypes: [DType; 3], outcome: Outcome) {
+    assert_exact_on(&devices(), sum, dtypes, outcome);
+}
+
+/// Small whole numbers make every sum exact, so that the only rounding is the last.
+pub(super) fn assert_exact_on(devices: &[Device], sum: &Sum, dtypes: [DType; 3], outcome: Outcome) {
     let mut random = SplitMix::new(elements(&sum.views[A]) as u64);
     let mut small = |_| (random.uniform(53) * 7.0).floor() - 3.0;
     let given = sum.views.each_ref().map(|view| (0..elements(view)).map(&mut small).collect());
@@ -112,14 +117,14 @@ fn assert_exact(sum: &Sum, dtypes: [DType; 3], outcome: Outcome) {
     }
     by_definition(sum, &mut expected);
     let expected = download(upload(&expected[OUT], dtypes[OUT], &Device::cpu()));
-    for device in devices() {
-        let found = computed(sum.clone(), &given, (dtypes, outcome), (&device, 3));
+    for device in devices {
+        let found = computed(sum.clone(), &given, (dtypes, outcome), (device, 3));
         assert!(found == expected, "{device:?}, {dtypes:?}, {outcome:?}: {sum:?}");
     }
 }
 
 /// `[g, m, n, k]`, with each operand's last two axes in either order.
-fn matrices(sizes: [i64; 4], transposed: [bool; 3]) -> Sum {
+pub(super) fn matrices(sizes: [i64; 4], transposed: [bool; 3]) -> Sum {
     let operand = |which: usize, [row, column]: [usize; 2]| {
         let order = if transposed[which] { [0, column, row] } else { [0, row, column] };
         order.map(|at| plain(&sizes, at)).to_vec()
@@ -128,7 +133,7 @@ fn matrices(sizes: [i64; 4], transposed: [bool; 3]) -> Sum {
 }
 
 /// A square convolution and its two gradients. `channels` and `filters` are those of one group.
-fn convolutions(
+pub(super) fn convolutions(
     [images, groups, channels, filters]: [i64; 4],
     [side, taps, stride, padding, dilation]: [i64; 5],
 ) -> [Sum; 3] {

@@ -49,7 +49,7 @@ fn never_meets(
         })
     };
     let mut indirect = route.loops().map(|each| each.var).filter(|var| !is_direct(var)).peekable();
-    indirect.peek().is_some() && indirect.all(is_read_through)
+    route.repeats().next().is_none() && indirect.peek().is_some() && indirect.all(is_read_through)
 }
 
 /// Whether only orders, filters and copies of their whole rows fill the buffer.

@@ -301,3 +301,9 @@ fn state_of_one_gradient(
 ) -> (Tensor<f32, S>, Tensor<f32, S, N>) {
     (tensor(|s: S| x[s].sin()), scan(start, |state, _: S| state))
 }
+
+#[op]
+fn sorted_in_each_step(x: Tensor<f32, N>, gain: Tensor<f32, S>) -> Tensor<f32, S, N> {
+    let order = argsort(|n: N| x[n]);
+    scan(tensor(|_: N| 0.0), |h, s: S| tensor(|n: N| (h[n] + x[order[n]] * gain[s]).sin()))
+}

@@ -268,6 +268,9 @@ impl Checker {
                 self.expect(ty, new_ty, at, what)?;
                 self.relabel(new, shape, at)
             }
+            (Val::Range(..) | Val::Closure(_), _) => {
+ bail!(at, "{what} cannot be {}; give each its own `let`", model.noun())
+ }
             (_, new) => bail!(at, "{what} must be {}, but this is {}", model.noun(), new.noun()),
         }
     }

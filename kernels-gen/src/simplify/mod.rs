@@ -2,6 +2,7 @@
 
 mod axes;
 mod bounds;
+mod channels;
 mod dead;
 mod decide;
 mod destination;
@@ -41,7 +42,7 @@ pub fn before_differentiation(func: &mut Func) {
     spans::check_ends(func);
     tidy(func, Stage::Differentiable);
     repeat(func, Stage::Differentiable, |func| {
-        destination::forward_one(func) || inline::inline_one(func)
+        destination::forward_one(func) || inline::inline_one(func) || channels::separate(func)
     });
 }
 

@@ -24,8 +24,8 @@ fn recurrent_layer(
     tensor(|b: B| {
         scan((tensor(|_: H| 0.0), 1.0), |(h, gain), s: S| {
             let next =
-                tensor(|i: H| (sum(|j: H| weight[[i, j]] * h[j]) * gain + x[[b, s, i]]).tanh());
-            (next, gain * 0.5 + sum(|i: H| h[i]).sin())
+                tensor(|i: H| (mean(|j: H| weight[[i, j]].tanh() * h[j]) * gain + x[[b, s, i]]).tanh());
+            (next, gain * 0.25 + 0.5 * sum(|i: H| h[i] / H as f32))
         })
     })
 }
@@ -146,7 +146,7 @@ fn relax_segments(x: Tensor<f32, N>, ends: Tensor<i64, S>) -> Tensor<f32, N> {
     for s in 0..S {
         let before = y;
         for n in 1..ends[s].abs() % (N + 1) {
-            y[n] += y[n - 1].sin() * before[0].cos();
+            y[n] = 0.5 * y[n] + 0.3 * y[n - 1].sin() * before[0].cos();
         }
     }
     y

@@ -272,8 +272,8 @@ fn an_op_that_unrolls_too_far_is_refused() {
         fn huge(x: Tensor<i64, N>) -> Tensor<i64, N> {
             tensor(|n: N| {
                 let mut state = x[n];
-                for _ in 0..100 {
-                    for step in 0..100 {
+                for _ in [0; 100] {
+                    for step in (0..100).map(|step| step) {
                         state = (state * state) ^ (state + step);
                     }
                 }
@@ -288,4 +288,41 @@ fn an_op_that_unrolls_too_far_is_refused() {
 fn the_same_source_gives_the_same_code() {
     let print = || opsmith_gen::emit::implementation(&compiled(LAYER_NORM)).to_string();
     assert_eq!(print(), print());
+}
+
+#[test]
+fn a_scan_over_channels_becomes_a_scan_for_each() {
+    let op = compiled(
+        "#[op]
+        fn smooth<T: Float>(decay: Tensor<T, S, C>, x: Tensor<T, S, C>) -> Tensor<T, S, C> {
+            scan(tensor(|_: C| 0.0), |h, s: S| tensor(|c: C| decay[[s, c]] * h[c] + x[[s, c]]))
+        }",
+    );
+    insta::assert_snapshot!("scan_ir", op.ir_text);
+    assert!(op.plan_text.contains("lanes across a tile") && saved_ranks(&op).is_empty());
+    assert_eq!((launches(&op.forward), launches(op.backward.as_ref().unwrap())), (1, 1));
+}
+
+#[test]
+fn the_backward_of_a_table_logs_its_loads_and_not_the_table() {
+    let op = compiled(
+        "#[op]
+        fn paths<T: Float>(cost: Tensor<T, N, M>) -> Tensor<T, N, M> {
+            let mut table = cost;
+            for i in 1..N {
+                for j in 1..M {
+                    table[[i, j]] *= table[[i - 1, j]] * table[[i, j - 1]];
+                }
+            }
+            table
+        }",
+    );
+    let backward = &op.backward.as_ref().unwrap();
+    let mut ranks = Vec::new();
+    backward.walk(|step| {
+        if let Step::Host(Stmt::Alloc { buffer, .. }) = step {
+            ranks.push(backward.func[*buffer].shape.len());
+        }
+    });
+    assert_eq!(ranks.into_iter().max(), Some(2));
 }

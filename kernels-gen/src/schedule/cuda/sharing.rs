@@ -111,8 +111,9 @@ pub fn add_barriers(func: &Func, facts: &Facts, kernel: &mut Kernel) {
     shared.retain(|buffer| kernel.scratch.get(buffer) != Some(&Owner::Thread));
     if kernel.has_teams() {
         fence(&mut kernel.body, &shared);
-        // In lockstep, a team with no row would read locals that it never filled.
-        let shares_locals = kernel.scratch.values().any(|&owner| owner == Owner::Team);
+        // In lockstep, a team with no row would read locals and states that it never filled.
+        let shares_locals =
+            !kernel.states.is_empty() || kernel.scratch.values().any(|&owner| owner == Owner::Team);
         kernel.lockstep = !kernel.has_checks() && !shares_locals && keeps_step(facts, &kernel.body);
     }
 }

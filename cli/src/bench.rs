@@ -17,13 +17,12 @@ const FEWEST_SAMPLES: usize = 3;
 
 pub fn report(flags: &CallFlags, budget: Duration, json: bool) -> Result<String> {
     let mut call = Call::load(flags)?;
+    if flags.device == Target::Sim {
+        return counts(&mut call, json);
+    }
     // The first call compiles the CUDA kernels, and finds any refusal.
     sample(&mut call, 1)?;
-    if flags.device == Target::Sim {
-        counts(&mut call, json)
-    } else {
-        times(&mut call, budget, json)
-    }
+    times(&mut call, budget, json)
 }
 
 /// How long `repeats` calls take, until the device has finished them.

@@ -110,7 +110,8 @@ fn machine_code_moves_128_bits_at_once() {
 fn kernels_read_well() {
     let text = |op: &Op, words: &str| {
         let kernels = Description::of(op).cuda.iter();
-        kernels.map(|kernel| kernel.text).find(|text| text.contains(words)).unwrap()
+        let is_wanted = |text: &&str| text.contains(words) && !text.contains("exponents");
+        kernels.map(|kernel| kernel.text).find(is_wanted).unwrap()
     };
     insta::assert_snapshot!("swiglu", text(&swiglu::OP, "forward"));
     insta::assert_snapshot!("layer_norm", text(&layer_norm::OP, "rows in registers"));

@@ -179,6 +179,11 @@ pub fn segments<T: Float>(x: Tensor<T, N, C>, ends: Tensor<i64, S, 2>) -> Tensor
 }
 
 #[op]
+pub fn window_peaks<T: Float>(x: Tensor<T, B, N>, length: usize) -> Tensor<T, B, N> {
+    tensor(|b: B, n: N| ((n - 1).max(0)..(n - 1 + length).min(N)).max(|at| x[[b, at]]))
+}
+
+#[op]
 pub fn item_sums<T: Float>(xs: &[Tensor<T, N, Each<H>>; L]) -> Tensor<T, L, N> {
     tensor(|l: L, n: N| (0..H[l]).sum(|h| xs[l][[n, h]]))
 }

@@ -104,3 +104,39 @@ fn few_long_rows_are_split_and_still_read_once() {
         assert!(counters.sectors() as f64 <= 1.05 * f64::from(1 << 15), "{counters:?}");
     }
 }
+
+#[test]
+fn a_deterministic_scatter_of_single_elements_keeps_all_threads_busy() {
+    let device = sim().deterministic();
+    let terms = Tensor::<f32, _>::randn([8192, 1], 1, &device).unwrap();
+    let index = Tensor::from_vec((0..8192).map(|at| at * at % 100).collect(), [8192], &device);
+    let (x, index) = (Tensor::zeros([100, 1], &device).unwrap(), index.unwrap());
+    // A block that took all the terms would have one instruction for each.
+    opsmith_sim::set_step_limit(8192);
+    let (_, counters) = counted(|| add_rows(&x, &index, &terms));
+    assert!(counters.launches <= 4 && counters.atomics <= 3 * 8192, "{counters:?}");
+}
+
+#[test]
+fn half_weight_gradients_are_rounded_where_they_are_summed() {
+    let (x, weight, bias) = (random::<bf16, _>([512, 256]), random([256]), random([256]));
+    assert_lean([2, 3], 2, || layer_norm(&x, &weight, &bias, 1e-5));
+}
+
+#[test]
+fn the_gradient_of_a_stretched_operand_is_summed_along_its_runs() {
+    for shape in [[4, 64, 256], [1, 2, 40_000]] {
+        let out = product(&random::<f32, _>(shape), &random([1, shape[1], 1])).unwrap();
+        let seed = out.ones_like().unwrap();
+        assert_one_pass(&counted(|| out.backward_with(&seed)).1);
+    }
+}
+
+#[test]
+fn neighbouring_threads_take_neighbouring_windows() {
+    let x = random::<f32, _>([4, 4100]).detach();
+    let (_, counters) = counted(|| window_peaks(&x, 5));
+    // Each of the five reads and the write goes along the rows, and may straddle a sector.
+    let pass = (x.len() * 4) as u64 / opsmith_sim::SECTOR_BYTES;
+    assert!(counters.sectors() <= 8 * pass, "{} passes", counters.sectors() / pass);
+}

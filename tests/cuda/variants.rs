@@ -261,7 +261,7 @@ fn sixty_four_bit_offsets() {
 #[test]
 fn gathers_and_scatters_with_atomics_and_in_order() {
     for device in [sim(), sim().deterministic()] {
-        for columns in [1, 7, 64] {
+        for columns in [1, 7, 64, 1024] {
             agrees_on(&device, &format!("{columns} columns"), &|run| {
                 let (x, rows) = (run.input::<f32, _>([20, columns]), run.input([150, columns]));
                 let index = run.indices([150], 20);
@@ -271,7 +271,7 @@ fn gathers_and_scatters_with_atomics_and_in_order() {
                 Ok(())
             });
         }
-        for shape in [[40, 5], [3, 700]] {
+        for shape in [[40, 5], [3, 700], [1, 40_000]] {
             agrees_on(&device, &format!("bags of {shape:?}"), &|run| {
                 let x = run.input::<f64, _>([30]);
                 run.root(bag(&x, &run.indices(shape, 30))?);
@@ -290,17 +290,56 @@ fn gathers_and_scatters_with_atomics_and_in_order() {
 
 #[test]
 fn a_deterministic_device_gives_the_same_bits_in_any_order_of_warps() {
-    let bits = |device: &opsmith::Device, seed| {
-        opsmith_sim::set_seed(seed);
-        let outputs = results(device, &|run| {
-            let (x, rows) = (run.input::<f32, _>([5, 8]), run.input([2000, 8]));
-            run.output(add_rows(&x, &run.indices([2000], 5), &rows)?);
-            Ok(())
-        });
-        outputs[0].to_bytes().unwrap()
-    };
-    assert_ne!(bits(&sim(), 1), bits(&sim(), 2), "atomics should show the order");
-    assert_eq!(bits(&sim().deterministic(), 1), bits(&sim().deterministic(), 2));
+    // Few columns are summed in fixed point, and many in order.
+    for [rows, columns] in [[2000, 1], [2000, 8], [40, 1030]] {
+        let bits = |device: &opsmith::Device, seed| {
+            opsmith_sim::set_seed(seed);
+            let outputs = results(device, &|run| {
+                let (x, terms) = (run.input::<f32, _>([5, columns]), run.input([rows, columns]));
+                run.output(add_rows(&x, &run.indices([rows], 5), &terms)?);
+                Ok(())
+            });
+            outputs[0].to_bytes().unwrap()
+        };
+        assert_ne!(bits(&sim(), 1), bits(&sim(), 2), "atomics should show the order");
+        assert_eq!(bits(&sim().deterministic(), 1), bits(&sim().deterministic(), 2));
+    }
+}
+
+#[test]
+fn sums_in_fixed_point_are_rounded_once_at_any_scale() {
+    fn check<T: Float + Into<f64>>(sums: &[(&[T], f64)]) {
+        let device = sim().deterministic();
+        let terms: Vec<T> = sums.iter().flat_map(|(terms, _)| terms.iter().copied()).collect();
+        let index = (0..).zip(sums).flat_map(|(at, (terms, _))| terms.iter().map(move |_| at));
+        let index = Tensor::from_vec(index.collect(), [terms.len()], &device).unwrap();
+        let terms = Tensor::from_slice(&terms, [terms.len(), 1], &device).unwrap();
+        let out = add_rows(&Tensor::zeros([sums.len(), 1], &device).unwrap(), &index, &terms);
+        for (found, &(_, sum)) in out.unwrap().to_vec().unwrap().into_iter().zip(sums) {
+            let found: f64 = found.into();
+            assert!(found == sum || (found.is_nan() && sum.is_nan()), "{found} for {sum}");
+        }
+    }
+    const INFINITY: f32 = f32::INFINITY;
+    let (least, most) = (f32::from_bits(1), f32::MAX);
+    check::<f32>(&[
+        (&[], 0.0),
+        (&[1.0, 2.0, -3.0, 0.0], 0.0),
+        (&[1e10, 0.375, -1e10], 0.375),
+        (&[0.1; 4096], f64::from(0.1_f32 * 4096.0)),
+        (&[least, least, 4.0 * least], f64::from(6.0 * least)),
+        (&[most, most, -most], most.into()),
+        (&[most, most], f64::INFINITY),
+        (&[1.0, -INFINITY], f64::NEG_INFINITY),
+        (&[INFINITY, 1.0, -INFINITY], f64::NAN),
+        (&[f32::NAN, 1.0], f64::NAN),
+    ]);
+    check::<f64>(&[
+        (&[1.0, f64::EPSILON / 4.0, -1.0], f64::EPSILON / 4.0),
+        (&[0.1; 4096], 0.1 * 4096.0),
+        (&[5e-324, 5e-324], 1e-323),
+        (&[f64::MAX, f64::MAX, -f64::MAX], f64::MAX),
+    ]);
 }
 
 #[test]
@@ -310,6 +349,13 @@ fn run_time_ranges_lists_and_updates_in_place() {
             let x = run.input::<f32, _>([300, columns]);
             let ends = run.data([4, 2], |at| [0, 5, 5, 5, 9, 300, 200, 100][at]);
             run.root(segments(&x, &ends)?);
+            Ok(())
+        });
+    }
+    for (shape, length) in [([3, 3000], 5), ([2, 60], 5), ([1, 200], 70)] {
+        agrees((shape, length), |run| {
+            let x = run.input::<f32, _>(shape);
+            run.root(window_peaks(&x, length)?);
             Ok(())
         });
     }

@@ -182,6 +182,11 @@ prims! {
     PartCount "part_count" 2,
     /// Likewise: the least power of two that is not below it.
     PowerOfTwo "power_of_two" 1,
+    /// For sums in fixed point, on a GPU: an `i32` `e` such that the magnitude is below
+    /// `2^(e - EXPONENT_BIAS)` and at least half that. 0 for 0, an infinity, NaN or any integer.
+    Exponent "exponent" 1,
+    /// Likewise: an `i32` `n` and a value give `2^n` times the value.
+    Scale "scale" 2,
     Sqrt "sqrt" 1,
     Rsqrt "rsqrt" 1,
     Recip "recip" 1,
@@ -217,6 +222,9 @@ prims! {
 }
 
 impl Prim {
+    /// Makes every [`Self::Exponent`] of a float positive. The prelude has the same.
+    pub const EXPONENT_BIAS: i64 = 1100;
+
     pub fn gives_bool(self) -> bool {
         use Prim::*;
         matches!(self, Eq | Ne | Lt | Le | Gt | Ge | IsNan | IsFinite)

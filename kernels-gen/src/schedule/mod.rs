@@ -48,6 +48,7 @@ fn schedule(mut func: Func, direction: &str) -> Plan {
     unrounded::keep_terms_wide(&mut func, &mut steps);
     lifetimes::free_after_last_use(&func, &mut steps);
     let mut steps = for_devices(&mut func, steps, None);
+    cuda::round_in_place(&mut func, &mut steps);
     name_kernels(&mut steps, direction, &mut [0; 2]);
     Plan { func, steps }
 }

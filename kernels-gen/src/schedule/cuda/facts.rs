@@ -71,12 +71,59 @@ impl Facts {
                     Dependence { all: dependence.all | own_row | steps, direct: 0, loaded: true };
             }
             match stmt {
-                Stmt::Let(value, expr) => _ = self.definitions.insert(*value, expr.clone()),
+                Stmt::Let(value, expr) => {
+                    dependence.direct = self.walks_along(expr).unwrap_or(dependence.direct);
+                    self.definitions.insert(*value, expr.clone());
+                }
                 Stmt::For(_) => dependence.direct = 0,
                 _ => {}
             }
             stmt.results(|value| _ = self.dependences.insert(value, dependence));
         }
+    }
+
+    /// Of a position in rows laid end to end, `row * length + along`, only `along` moves it by
+    /// little. The start of a row in a stretched tensor is no better.
+    fn walks_along(&self, expr: &Expr) -> Option<Loops> {
+        match *expr {
+            Expr::Stretch { position, .. } => self.operands(position, Prim::Mul).map(|_| 0),
+            Expr::Prim(Prim::Add, ref pair) => {
+                let (factors, along) = (self.operands(pair[0], Prim::Mul)?, pair[1]);
+                let ends = match self.range(along)? {
+                    Range::Over(Extent::Value(length)) => vec![length],
+                    Range::Over(_) => Vec::new(),
+                    Range::Span(_, end) => self.limits(end, Prim::Min),
+                };
+                factors.iter().any(|it| ends.contains(it)).then(|| self.of(along).direct)
+            }
+            _ => None,
+        }
+    }
+
+    fn operands(&self, value: Value, prim: Prim) -> Option<&[Value]> {
+        match self.definition(value)? {
+            Expr::Prim(own, operands) if *own == prim => Some(operands),
+            _ => None,
+        }
+    }
+
+    /// The values that `value` is the least or the greatest of, as `extreme` says.
+    fn limits(&self, value: Value, extreme: Prim) -> Vec<Value> {
+        let Some(operands) = self.operands(value, extreme) else { return vec![value] };
+        operands.iter().flat_map(|&operand| self.limits(operand, extreme)).collect()
+    }
+
+    /// If `range` is a window that slides with the grid, `a..a + length` or less: that length,
+    /// which no loop changes.
+    pub fn window_length(&self, range: Range) -> Option<Value> {
+        let Range::Span(start, end) = range else { return None };
+        let mut starts = self.limits(start, Prim::Max);
+        starts.retain(|&start| self.varies_by_row(start) && !self.depends_on_data(start));
+        self.limits(end, Prim::Min).into_iter().find_map(|end| {
+            let &[a, b] = self.operands(end, Prim::Add)? else { return None };
+            let (_, length) = [(a, b), (b, a)].into_iter().find(|it| starts.contains(&it.0))?;
+            (self.of(length).all == 0).then_some(length)
+        })
     }
 
     fn add_walk(&mut self, index: &[Value]) {

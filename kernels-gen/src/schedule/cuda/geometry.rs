@@ -23,6 +23,8 @@ const BLOCKS: i64 = 32;
 const LEAST_CHUNKS: i64 = 4;
 /// The team that a loop may get whose length only the data settles.
 const UNKNOWN_LENGTH: i64 = 128;
+/// A window of up to this length is best left to one thread, whose neighbours read the next elements.
+const SHORT_WINDOW: i64 = 16;
 /// The bytes of shared memory that leave room for reductions below the limit of 48 KiB.
 const SHARED_BYTES: i64 = 24 << 10;
 /// The bytes that a launch may allocate for all of its blocks, unless one block needs more.
@@ -82,7 +84,8 @@ impl<'a> Fitting<'a, '_> {
                         }
                         _ => {
                             is_guess = true;
-                            Extent::Literal(UNKNOWN_LENGTH)
+                            let window = self.window_length(sweep);
+                            window.map_or(Extent::Literal(UNKNOWN_LENGTH), Extent::Value)
                         }
                     }
                 }
@@ -95,6 +98,11 @@ impl<'a> Fitting<'a, '_> {
             longest = self.host.prim(Prim::Max, [longest, length]);
         }
         (longest, is_guess)
+    }
+
+    fn window_length(&mut self, sweep: &Sweep) -> Option<Value> {
+        let length = self.on_host(self.facts.window_length(sweep.range)?)?;
+        Some(self.host.with(Prim::Max, length, 0))
     }
 
     fn on_host(&mut self, value: Value) -> Option<Value> {
@@ -259,6 +267,7 @@ impl<'a> Fitting<'a, '_> {
         let (length, is_guess) = self.length();
         let (largest, elements) = (self.largest_team(), self.thread_elements(width));
         let columns = (kernel.layout == Layout::Columns).then(|| self.least_columns());
+        let slides = self.sweeps().iter().all(|it| self.facts.window_length(it.range).is_some());
         let host = &mut *self.host;
 
         let processors = host.query(Query::Processors);
@@ -274,7 +283,12 @@ impl<'a> Fitting<'a, '_> {
             Some(columns) => wishes.push(host.prim(Prim::Div, [warp, columns])),
             None if kernel.layout == Layout::Rows => {
                 let lanes = host.prim(Prim::Div, [warp, width]);
-                wishes.push(host.with(Prim::Max, lanes, WARP / 4));
+                let mut lanes = host.with(Prim::Max, lanes, WARP / 4);
+                if slides {
+                    let (is_short, one) = (host.with(Prim::Le, length, SHORT_WINDOW), host.int(1));
+                    lanes = host.select(is_short, one, lanes);
+                }
+                wishes.push(lanes);
             }
             None => {}
         }

@@ -58,6 +58,8 @@ pub struct Kernel {
     /// The extent of the rows that stay in registers, and how many 4-byte elements a thread holds.
     pub held: Option<(Extent, i64)>,
     pub partials: Vec<Partial>,
+    /// Whether it adds up the partial sums of the kernel before it, and stores each total once.
+    pub finishes: bool,
     /// The block's number, where the body uses it.
     pub block: Option<Value>,
     /// The local buffers that live in memory.

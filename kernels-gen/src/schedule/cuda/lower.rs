@@ -81,6 +81,7 @@ pub fn lower(
         registers: Vec::new(),
         held: None,
         partials: Vec::new(),
+        finishes: false,
         block: None,
         scratch: Default::default(),
         mutable: Default::default(),

@@ -5,6 +5,7 @@
 //! file picks the variants that a nest needs; the others each do one step for one variant.
 
 mod arguments;
+mod exact;
 mod facts;
 mod geometry;
 mod hold;
@@ -13,22 +14,21 @@ mod lower;
 mod packs;
 mod partials;
 mod recompute;
+mod repeatable;
 mod repeats;
+mod rounding;
 mod sharing;
 mod short_rows;
 mod uses;
 
 pub(crate) use arguments::{broadcast_size, use_counts};
 pub use kernel::*;
+pub(crate) use rounding::round_in_place;
 
 use self::facts::Facts;
 use self::geometry::{Chunks, Fitting};
-use crate::ir::{
-    Builder, DType, Expr, Extent, Func, Loop, Prim, Query, Range, Stmt, Ty, Value, Write,
-    for_each_stmt, retain_stmts,
-};
+use crate::ir::{Builder, Expr, Extent, Func, Prim, Stmt, Value, for_each_stmt, retain_stmts};
 use crate::plan::{Nest, Step};
-use crate::schedule::analysis::owners;
 use crate::schedule::{on_host, split, unit};
 
 /// A row of up to this literal length fits the registers of any team.
@@ -43,18 +43,20 @@ pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
         unit.body.iter().any(Stmt::has_loop)
             || Draft::new(func, unit, known, false).kernel.has_packs()
     });
+    let mut usual = Vec::new();
     match variant {
-        None => steps.extend(by_rows(func, &nest, Known::default())),
+        None => usual.extend(by_rows(func, &nest, Known::default())),
         Some((group, unit)) => {
-            let condition = on_host(func, &mut steps, |host| {
+            let condition = on_host(func, &mut usual, |host| {
                 let size = host.size(group);
                 host.with(Prim::Eq, size, 1)
             });
             let known = Known { unit: Some(group), span_length: None };
             let arms = [by_rows(func, &unit, known), by_rows(func, &nest, Known::default())];
-            steps.push(Step::If { condition, arms });
+            usual.push(Step::If { condition, arms });
         }
     }
+    steps.extend(repeatable::guard(func, &nest, usual));
     repeats::share_repeats(func, &mut steps);
     steps
 }
@@ -94,7 +96,7 @@ fn by_rows(func: &mut Func, nest: &Nest, known: Known) -> Vec<Step> {
     let streamed = Draft::new(func, &streamed_nest, known, false);
     let mut steps = Vec::new();
     let split = in_chunks(func, &streamed_nest, &streamed, &mut steps);
-    let whole = by_length(func, nest, (streamed, &streamed_nest));
+    let whole = by_length(func, nest, streamed);
     match split {
         Some((condition, chunked)) => steps.push(Step::If { condition, arms: [chunked, whole] }),
         None => steps.extend(whole),
@@ -131,18 +133,17 @@ fn in_chunks(
 }
 
 /// Keeps rows in registers where they fit, and streams them otherwise.
-fn by_length(func: &mut Func, nest: &Nest, streamed: (Draft, &Nest)) -> Vec<Step> {
-    let (streamed, streamed_nest) = streamed;
+fn by_length(func: &mut Func, nest: &Nest, streamed: Draft) -> Vec<Step> {
     let held = streamed.kernel.has_teams().then(|| Draft::new(func, nest, streamed.known, true));
     let Some(((extent, _), held)) = held.and_then(|held| Some((held.kernel.held?, held))) else {
-        return streamed.steps(func, streamed_nest);
+        return streamed.launch(func);
     };
     if matches!(extent, Extent::Literal(..=ALWAYS_HELD)) {
-        return held.steps(func, nest);
+        return held.launch(func);
     }
     let mut steps = Vec::new();
     let condition = on_host(func, &mut steps, |host| held.fitting(host).holds(extent));
-    let arms = [held.steps(func, nest), streamed.steps(func, streamed_nest)];
+    let arms = [held.launch(func), streamed.launch(func)];
     steps.push(Step::If { condition, arms });
     steps
 }
@@ -193,59 +194,9 @@ impl Draft {
         Self { kernel, facts, known, flags }
     }
 
-    /// The nest with no two threads at one element: each takes the updates of its own in order.
-    fn ordered(func: &mut Func, nest: &Nest, known: Known) -> Self {
-        let owners = owners(nest);
-        let (grid, serial): (Vec<_>, Vec<_>) =
-            nest.grid.iter().partition(|(var, _)| owners.values().all(|vars| vars.contains(var)));
-        let body = serial.iter().rev().fold(nest.body.clone(), |body, &(var, extent)| {
-            vec![Stmt::For(Loop { var, range: Range::Over(extent), body, folds: Vec::new() })]
-        });
-        let order = Some(nest.grid.clone());
-        Self::with_layout(func, &Nest { grid, body }, known, Layout::Solo, false, order)
-    }
-
     fn fitting<'a, 'f>(&'a self, host: &'a mut Builder<'f>) -> Fitting<'a, 'f> {
         let span_length = self.known.span_length;
         Fitting { host, facts: &self.facts, kernel: &self.kernel, span_length }
-    }
-
-    /// The host's flag for whether atomics will not do: they reorder sums, and take no single byte.
-    fn needs_order(&self, host: &mut Builder) -> Option<Value> {
-        let mut queries = Vec::new();
-        for_each_op(&self.kernel.body, &mut |op| {
-            if let Op::Store(Store { place: Place::Memory(at), atomic: true, write, .. }) = op {
-                let ty = host.func[at.buffer].ty;
-                let signature = &host.func.signature;
-                let is_byte = matches!(ty, Ty::Param(_) | Ty::Fixed(DType::U8 | DType::Bool));
-                let reasons = [
-                    (*write == Write::Add && signature.may_be_float(ty), Query::Deterministic),
-                    (is_byte && !signature.is_float(ty), Query::ElementBytes(ty)),
-                ];
-                for (applies, query) in reasons {
-                    if applies && !queries.contains(&query) {
-                        queries.push(query);
-                    }
-                }
-            }
-        });
-        let mut reasons = Vec::new();
-        for query in queries {
-            let answer = host.query(query);
-            let is_flag = query == Query::Deterministic;
-            reasons.push(if is_flag { answer } else { host.with(Prim::Eq, answer, 1) });
-        }
-        host.combine(Prim::Or, reasons)
-    }
-
-    fn steps(self, func: &mut Func, nest: &Nest) -> Vec<Step> {
-        let mut steps = Vec::new();
-        let Some(condition) = on_host(func, &mut steps, |host| self.needs_order(host)) else {
-            return self.launch(func);
-        };
-        let ordered = Self::ordered(func, nest, self.known).launch(func);
-        steps.push(Step::If { condition, arms: [ordered, self.launch(func)] });
-        steps
     }
 
     fn launch(self, func: &mut Func) -> Vec<Step> {
@@ -272,6 +223,7 @@ impl Draft {
     fn finishing(func: &mut Func, nest: &Nest, blocks: Value) -> Self {
         let facts = Facts::new(nest);
         let mut kernel = lower::lower(func, &facts, nest, Layout::Columns, None);
+        kernel.finishes = true;
         sharing::add_barriers(func, &facts, &mut kernel);
         let known = Known { unit: None, span_length: Some(blocks) };
         Self { kernel, facts, known, flags: Vec::new() }

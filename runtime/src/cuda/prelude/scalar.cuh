@@ -196,6 +196,15 @@ template <class T> OP_INLINE T sigmoid(T x) {
 }
 template <class T> OP_INLINE T softplus(T x) { return max(x, T(0)) + ln_1p(exp(neg(abs(x)))); }
 
+// For sums in fixed point, which integers never take.
+template <class T> OP_INLINE i32 exponent(T x) {
+  if constexpr (!is_float<T>) return 0;
+  else return x == T(0) || !is_finite(x) ? 0 : 1101 + (same<T, f32> ? ilogbf(x) : ilogb(f64(x)));
+}
+template <class T> OP_INLINE T scale(i32 n, T x) {
+  return same<T, f32> ? T(ldexpf(x, n)) : T(ldexp(f64(x), n));
+}
+
 // Threefry-2x32 with 13 rounds, bit for bit as on the CPU.
 OP_INLINE f32 uniform(i64 seed, i64 counter) {
   const u32 low = u32(seed), high = u32(seed >> 32);

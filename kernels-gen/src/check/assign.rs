@@ -269,8 +269,8 @@ impl Checker {
                 self.relabel(new, shape, at)
             }
             (Val::Range(..) | Val::Closure(_), _) => {
- bail!(at, "{what} cannot be {}; give each its own `let`", model.noun())
- }
+                bail!(at, "{what} cannot be {}; give each its own `let`", model.noun())
+            }
             (_, new) => bail!(at, "{what} must be {}, but this is {}", model.noun(), new.noun()),
         }
     }

@@ -4,9 +4,9 @@ use std::f64::consts::PI;
 
 use syn::{Expr, Ident, Result};
 
-use super::Checker;
 use super::types::{Need, Type};
 use super::value::Val;
+use super::{Checker, integers};
 use crate::ir::{Prim, Value};
 use crate::parse::{bail, counted, suggestion};
 
@@ -92,14 +92,22 @@ fn direct() -> impl Iterator<Item = (&'static str, Prim, Need)> {
     named.chain(wrapping.map(|(name, prim)| (name, prim, Need::Integer)))
 }
 
+fn derived() -> impl Iterator<Item = (&'static str, usize, Need)> {
+    let of_integers = integers::METHODS.iter().map(|&(name, arity)| (name, arity, Need::Integer));
+    DERIVED.iter().copied().chain(of_integers)
+}
+
 fn unknown_method(name: &Ident) -> syn::Error {
     let text = name.to_string();
-    let known = direct().map(|it| it.0).chain(DERIVED.iter().map(|it| it.0));
+    let known = direct().map(|it| it.0).chain(derived().map(|it| it.0));
     // C and NumPy spell these differently.
     let text = text.replace("log1p", "ln_1p").replace("expm1", "exp_m1").replace("arc", "a");
     let hint = match &*text {
         "into" | "to_f32" | "to_f64" => Some("; convert with `as`".to_owned()),
         "saturating_sub" => Some("; sizes are `i64`s, so write `(a - b).max(0)`".to_owned()),
+        "checked_sub" => {
+            Some("; sizes are `i64`s, so write `(a >= b).then_some(a - b)`".to_owned())
+        }
         _ => suggestion(&text, known),
     };
     let hint = hint.unwrap_or_else(|| {
@@ -118,7 +126,7 @@ impl Checker {
     ) -> Result<Val> {
         let text = name.to_string();
         let prim = direct().find(|it| it.0 == text);
-        let derived = DERIVED.iter().copied().find(|it| it.0 == text);
+        let derived = derived().find(|it| it.0 == text);
         let Some((_, arity, need)) = prim.map(|it| (it.0, it.1.arity(), it.2)).or(derived) else {
             return Err(unknown_method(name));
         };
@@ -149,6 +157,9 @@ impl Checker {
             (Some(prim), _, &[a]) => Ok(self.prim(prim, [a]).into()),
             (Some(prim), _, &[a, b]) => self.arithmetic(prim, a, b, arguments[0]).map(Val::from),
             (Some(prim), _, &[a, b, c]) => Ok(self.prim(prim, [a, b, c]).into()),
+            _ if integers::METHODS.iter().any(|it| it.0 == text) => {
+                self.integer_method(&text, &operands, receiver_at)
+            }
             (_, "sin_cos", _) => {
                 Ok(Val::Tuple([Prim::Sin, Prim::Cos].map(|it| self.prim(it, [x]).into()).into()))
             }

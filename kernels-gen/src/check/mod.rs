@@ -16,6 +16,7 @@ mod gradients;
 mod groups;
 mod index;
 mod inline;
+mod integers;
 mod interface;
 mod join;
 mod lengths;

@@ -75,7 +75,7 @@ impl Record {
                     Some(buffer) => self.binding.site.run(|| {
                         let Buffer { summed_tails, dtype: held, .. } = buffer;
                         // A matrix product sums over all that is stretched by itself.
-                        let full = match buffer.count == shape.iter().product() {
+                        let full = match buffer.count == shape.iter().product::<usize>() {
                             true => shape.clone(),
                             false => self.binding.gradient_shape(param, item, summed_tails),
                         };

@@ -7,6 +7,7 @@ use opsmith::{Device, DynCall, DynTensor, Gradients, Op, ParamKind};
 
 use crate::file::{self, Named};
 use crate::names::{self, ATTRIBUTE, Assignment, number_after};
+use crate::source::Source;
 use crate::{Result, layout};
 
 const SEED: &str = "grad.out";
@@ -29,6 +30,8 @@ pub struct CallFlags {
     /// Where it runs
     #[arg(long, value_enum, default_value = "cpu")]
     pub device: Target,
+    #[command(flatten)]
+    source: Source,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -54,7 +57,7 @@ pub struct Call {
 
 impl Call {
     pub fn load(flags: &CallFlags) -> Result<Self> {
-        let dynamic = names::op(&flags.op)?;
+        let dynamic = flags.source.op(&flags.op)?;
         let op = dynamic.op();
         let device = match flags.device {
             Target::Cpu => Device::cpu(),

@@ -1,7 +1,7 @@
 //! The subcommands that need no data: `ops`, `show` and `infer`.
 
 use clap::ValueEnum;
-use opsmith::{DType, Op};
+use opsmith::{DType, DynOp, Op};
 
 use crate::Result;
 use crate::names::{self, Assignment};
@@ -18,8 +18,8 @@ pub enum Emit {
     Plan,
 }
 
-pub fn list() -> String {
-    let mut ops: Vec<_> = opsmith::ops::catalog().iter().map(|op| op.op()).collect();
+pub fn list(ops: &[DynOp]) -> String {
+    let mut ops: Vec<_> = ops.iter().map(DynOp::op).collect();
     ops.sort_by_key(|op| op.name());
     ops.iter().map(|op| format!("{}\n", op.signature())).collect()
 }
@@ -30,8 +30,8 @@ pub fn show(op: &Op, emit: Emit, dtypes: &[String]) -> Result<String> {
         Emit::Plan => op.plan().to_owned(),
         Emit::Rust => prettyplease::unparse(&syn::parse_file(op.rust())?),
         Emit::Cuda => {
-            let dtypes = match dtypes {
-                [] => vec![DType::F32; op.type_params().len()],
+            let dtypes: Vec<_> = match dtypes {
+                [] => op.type_params().map(|(_, allowed)| usual(allowed)).collect(),
                 names => names.iter().map(|name| dtype(name)).collect::<Result<_>>()?,
             };
             let sources = op.cuda_sources(&dtypes)?.into_iter();
@@ -41,6 +41,11 @@ pub fn show(op: &Op, emit: Emit, dtypes: &[String]) -> Result<String> {
         }
     };
     Ok(format!("{}\n", text.trim_end()))
+}
+
+/// `f32`, unless a bundle lacks it.
+fn usual(allowed: &[DType]) -> DType {
+    allowed.first().copied().filter(|_| !allowed.contains(&DType::F32)).unwrap_or(DType::F32)
 }
 
 fn dtype(name: &str) -> Result<DType> {

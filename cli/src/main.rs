@@ -1,12 +1,14 @@
-//! The `opsmith` command: lists, shows, runs and times the library's ops.
+//! The `opsmith` command: lists, shows, runs and times ops, and builds bundles of them.
 
 mod bench;
+mod bundle;
 mod call;
 mod describe;
 mod doctor;
 mod file;
 mod layout;
 mod names;
+mod source;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -15,14 +17,16 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
+use bundle::BundleFlags;
 use call::{Call, CallFlags};
 use describe::Emit;
 use names::{ATTRIBUTE, Assignment};
+use source::Source;
 
 /// A refusal is only ever printed, so it needs no more structure than its message.
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// Lists, shows, runs and times the ops of opsmith's library.
+/// Lists, shows, runs and times the ops of opsmith's library or of a bundle, and builds bundles.
 #[derive(Parser)]
 #[command(name = "opsmith", version)]
 #[command(after_help = "The exit status is 1 for a refusal, and 2 for a wrong flag.")]
@@ -34,7 +38,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Lists the ops and their signatures
-    Ops,
+    Ops(Source),
     /// Prints what was generated for an op
     Show {
         /// The op's name
@@ -45,6 +49,8 @@ enum Command {
         /// The type of each type parameter in CUDA source [default: f32]
         #[arg(long, value_delimiter = ',')]
         dtype: Vec<String>,
+        #[command(flatten)]
+        source: Source,
     },
     /// Prints the output shapes for some input shapes, or the shape error
     Infer {
@@ -55,6 +61,8 @@ enum Command {
         shapes: Vec<Assignment>,
         #[arg(long = "attr", value_name = "NAME=VALUE", help = ATTRIBUTE)]
         attributes: Vec<Assignment>,
+        #[command(flatten)]
+        source: Source,
     },
     /// Runs an op on a safetensors file, and its backward if that holds `grad.out.N`
     Run {
@@ -75,6 +83,8 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Builds a crate into a folder that runs its ops with no compiler
+    Bundle(BundleFlags),
     /// Says which SIMD level, driver, NVRTC and cache it finds, and how to get what is missing
     Doctor,
 }
@@ -83,10 +93,12 @@ impl Command {
     /// Does the work, and returns the text for standard output.
     fn execute(self) -> Result<String> {
         match self {
-            Self::Ops => Ok(describe::list()),
-            Self::Show { op, emit, dtype } => describe::show(names::op(&op)?.op(), emit, &dtype),
-            Self::Infer { op, shapes, attributes } => {
-                describe::infer(names::op(&op)?.op(), &shapes, &attributes)
+            Self::Ops(source) => Ok(describe::list(&source.all()?)),
+            Self::Show { op, emit, dtype, source } => {
+                describe::show(source.op(&op)?.op(), emit, &dtype)
+            }
+            Self::Infer { op, shapes, attributes, source } => {
+                describe::infer(source.op(&op)?.op(), &shapes, &attributes)
             }
             Self::Run { call, out } => {
                 file::write(&out, &Call::load(&call)?.results()?)?;
@@ -95,6 +107,7 @@ impl Command {
             Self::Bench { call, milliseconds, json } => {
                 bench::report(&call, Duration::from_millis(milliseconds.into()), json)
             }
+            Self::Bundle(flags) => bundle::build(&flags),
             Self::Doctor => Ok(doctor::report()),
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use opsmith::{Arguments, DynOp, Op, ParamKind};
+use opsmith::{Arguments, Op, ParamKind};
 
 use crate::Result;
 
@@ -25,19 +25,8 @@ impl FromStr for Assignment {
     }
 }
 
-/// The library's op of this name.
-pub fn op(name: &str) -> Result<DynOp> {
-    let catalog = opsmith::ops::catalog();
-    let found = catalog.iter().find(|op| op.op().name() == name).copied();
-    found.ok_or_else(|| {
-        let hint = suggestion(name, catalog.iter().map(|op| op.op().name()));
-        let hint = hint.unwrap_or_else(|| "`opsmith ops` lists them".to_owned());
-        format!("there is no op `{name}`; {hint}").into()
-    })
-}
-
 /// "did you mean ..?", if some candidate is a few typing slips away.
-fn suggestion<'a>(name: &str, candidates: impl Iterator<Item = &'a str>) -> Option<String> {
+pub fn suggestion<'a>(name: &str, candidates: impl Iterator<Item = &'a str>) -> Option<String> {
     let typed = name.to_lowercase();
     let distances = candidates.map(|known| (strsim::damerau_levenshtein(&typed, known), known));
     let (distance, nearest) = distances.min()?;

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::ir::{Fault, Func, Printer, Role, Stmt, Ty, for_each_stmt, retain_stmts, verify};
+use crate::ir::{
+    BufferId, Fault, Func, Printer, Role, Stmt, Ty, for_each_stmt, retain_stmts, verify,
+};
 use crate::plan::Plan;
 use crate::schedule::{self, shapes};
 use crate::signature::Signature;
@@ -20,6 +22,10 @@ pub struct Compiled {
     pub differentiable_outputs: BTreeSet<usize>,
     /// The parameters whose elements the backward reads. It needs only the shapes of the others.
     pub inputs_read_by_backward: BTreeSet<usize>,
+    /// The buffers that the forward hands to the backward.
+    pub saved: BTreeSet<BufferId>,
+    /// Whether the forward makes checks beyond those of `sizes`.
+    pub checks_data: bool,
     /// Binds the computed axes and makes the checks that need no data.
     pub sizes: Func,
     /// Binds each data-dependent axis to its upper bound.
@@ -59,6 +65,7 @@ pub fn compile(mut func: Func) -> syn::Result<Compiled> {
     let mut ir_text = format!("forward:\n{}", Printer::new(&func).block(&func.body, 1));
     let (mut differentiable_inputs, mut differentiable_outputs, mut inputs_read_by_backward) =
         <(BTreeSet<_>, BTreeSet<_>, BTreeSet<_>)>::default();
+    let mut saved = BTreeSet::new();
     if let Some(backward) = &backward {
         verified(backward, "differentiation")?;
         ir_text += &format!("backward:\n{}", Printer::new(backward).block(&backward.body, 1));
@@ -68,6 +75,7 @@ pub fn compile(mut func: Func) -> syn::Result<Compiled> {
             .map(|buffer| backward[buffer].role)
         {
             Some(Role::Gradient(param)) => _ = differentiable_inputs.insert(param),
+            Some(Role::Saved(_)) => saved.extend(stmt.read()),
             Some(Role::Seed(output)) => _ = differentiable_outputs.insert(output),
             Some(Role::Input(param)) => _ = inputs_read_by_backward.insert(param),
             _ => {}
@@ -75,6 +83,7 @@ pub fn compile(mut func: Func) -> syn::Result<Compiled> {
     }
     let (sizes, bounds) = shapes::split_off(&mut func);
     let signature = func.signature.clone();
+    let checks_data = func.body.iter().any(Stmt::has_check);
     let forward = schedule::forward(func);
     let backward = backward.map(schedule::backward);
     let plan_text = emit::words::describe(&sizes, &forward, backward.as_ref());
@@ -84,6 +93,8 @@ pub fn compile(mut func: Func) -> syn::Result<Compiled> {
         differentiable_inputs,
         differentiable_outputs,
         inputs_read_by_backward,
+        saved,
+        checks_data,
         sizes,
         bounds,
         forward,

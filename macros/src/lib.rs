@@ -33,6 +33,25 @@ pub fn derive_op(item: TokenStream) -> TokenStream {
     expand::derive(item.into()).into()
 }
 
+/// Exports ops from a shared library, which `opsmith bundle` makes into a kernel bundle.
+///
+/// ```text
+/// opsmith::bundle!(my_op, opsmith::ops::nms);
+/// ```
+///
+/// | item | exports |
+/// |---|---|
+/// | `path::to::op` | that op, for every element type that it allows |
+/// | `op<f32 \| f16, _>` | that op, with these types for its first type parameter and any for its second |
+/// | `opsmith::ops::*` | every op of the library that is not named as well |
+/// | `types = [f32, i64]` | nothing, but narrows each type parameter that has no list of its own |
+///
+/// A crate may use it once.
+#[proc_macro]
+pub fn bundle(ops: TokenStream) -> TokenStream {
+    expand::bundle(ops.into()).into()
+}
+
 /// Carries on with an expansion that had to ask for the definitions of its callees.
 #[doc(hidden)]
 #[proc_macro]

@@ -34,6 +34,13 @@ macro_rules! library {
     ($($kind:ident: $($op:ident)+,)+) => {
         $(pub use $kind::{$($op),+};)+
 
+        /// Hands the ops' names to another macro, as `bundle!` needs for `ops::*`.
+        #[doc(hidden)]
+        #[macro_export]
+        macro_rules! __ops {
+            ($next:path, $list:tt) => { $next! { $list; $($($op)+)+ } };
+        }
+
         /// The description of every op of the library. Reading them compiles no kernel.
         #[doc(hidden)]
         pub const DESCRIPTIONS: &[&opsmith::Op] = &[$($(&$kind::$op::OP),+),+];

@@ -82,6 +82,33 @@ impl Device {
         Ok(Self { cuda: Some(cuda), ..Self::cpu() })
     }
 
+    /// A GPU whose work is queued on another library's stream. Each stream is a device of its own.
+    ///
+    /// # Safety
+    /// As for [`Gpu::borrow`].
+    pub(crate) unsafe fn on_stream(
+        driver: Driver,
+        index: usize,
+        stream: *mut std::ffi::c_void,
+    ) -> Result<Self> {
+        static BORROWED: Mutex<Vec<Arc<Cuda>>> = Mutex::new(Vec::new());
+        let mut borrowed = BORROWED.lock().unwrap_or_else(PoisonError::into_inner);
+        let cuda = match borrowed.iter().find(|it| (it.index, it.gpu.stream()) == (index, stream)) {
+            Some(cuda) => Arc::clone(cuda),
+            None => {
+                // SAFETY: the caller vouches for the stream.
+                let gpu = unsafe { Gpu::borrow(driver, index, stream) }?;
+                borrowed.push(Arc::new(Cuda { driver, index, gpu }));
+                Arc::clone(&borrowed[borrowed.len() - 1])
+            }
+        };
+        Ok(Self { cuda: Some(cuda), ..Self::cpu() })
+    }
+
+    pub(crate) fn cuda_index(&self) -> Option<usize> {
+        self.cuda.as_ref().map(|cuda| cuda.index)
+    }
+
     /// This device, set to sum in a fixed order, so that a call always gives the same bits.
     ///
     /// The CPU does so anyway. On a GPU it replaces atomics by slower code.

@@ -170,7 +170,6 @@ impl Error {
     }
 
     /// Says what was being done, before the cause.
-    #[cfg(feature = "safetensors")]
     #[cold]
     pub(crate) fn within(mut self, action: impl fmt::Display) -> Self {
         report_of!(&mut self).0.message.insert_str(0, &format!("{action}: "));

@@ -3,6 +3,7 @@
 // Generated code names the facade, whose items are all here.
 extern crate self as opsmith;
 
+mod abi;
 mod call;
 mod convert;
 mod cpu;
@@ -32,7 +33,7 @@ pub use cpu::threads::{num_threads, set_num_threads};
 pub use device::Device;
 pub use element::{DType, Element, Float, Num, bf16, f16};
 pub use error::{Error, Report, Result};
-pub use opsmith_macros::{Op, op};
+pub use opsmith_macros::{Op, bundle, op};
 pub use rank::{
     MAX_RANK, Rank, Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6, Rank7, Rank8, RankDyn, RankOf,
     Shape,
@@ -47,6 +48,16 @@ pub mod op {
     pub use opsmith_macros::helper;
 }
 
+/// Makes this process use the CUDA kernels that its build script compiled, and gives a [`Result`].
+///
+/// The build script calls `opsmith_bundle::Kernels::embed`. Use this before the first call on a GPU.
+#[macro_export]
+macro_rules! use_embedded_kernels {
+    () => {
+        ::core::include!(::core::concat!(::core::env!("OUT_DIR"), "/opsmith-kernels/embed.rs"))
+    };
+}
+
 /// What generated code and the project's own tools need. It may change in any version.
 #[doc(hidden)]
 pub mod __private {
@@ -57,10 +68,16 @@ pub mod __private {
         take_optional,
     };
     pub use crate::cuda::{CudaKernel, CudaMode};
-    pub use crate::cuda::{doctor, images, nvrtc};
+    pub use crate::cuda::{doctor, images, nvrtc, precompiled, programs};
     pub use crate::primitives::product::Outcome;
     pub use crate::simd::CpuKernel;
+    pub use crate::tensor::foreign;
     pub use opsmith_macros::resume;
+
+    /// Both sides of a bundle's C interface.
+    pub mod abi {
+        pub use crate::abi::*;
+    }
 
     /// The vector layer that CPU kernels are written against.
     pub mod simd {

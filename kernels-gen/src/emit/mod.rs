@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod cuda;
+mod formula;
 mod rust;
 pub(crate) mod words;
 

@@ -3,6 +3,7 @@
 //! A macro sees one item, but a body may call others. So an expansion that has callees first asks
 //! for their definitions, by the protocol of `exchange`, and carries on in [`resume`].
 
+mod bundle;
 mod derive;
 mod exchange;
 mod function;
@@ -33,6 +34,11 @@ pub fn helper(options: TokenStream, item: TokenStream) -> TokenStream {
 /// `#[derive(Op)] item`
 pub fn derive(item: TokenStream) -> TokenStream {
     start(Task::Derive, item)
+}
+
+/// `bundle!(ops)`
+pub fn bundle(ops: TokenStream) -> TokenStream {
+    guarded(|| bundle::expand(&ops))
 }
 
 /// Carries on with an expansion, now that its callees have answered.

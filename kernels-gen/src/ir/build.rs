@@ -56,10 +56,19 @@ impl<'a> Builder<'a> {
     }
 
     pub fn query(&mut self, query: Query) -> Value {
-        use Query::{Aligned, Deterministic, OnCuda, Present, Saving, Stretched, Wanted};
+        use Query::{
+            Aligned, Deterministic, OnCuda, Present, Saving, Stretched, Wanted, WidePacks,
+        };
         let is_flag = matches!(
             query,
-            Present(_) | Wanted(_) | Stretched(_) | Saving | OnCuda | Deterministic | Aligned(_)
+            Present(_)
+                | Wanted(_)
+                | Stretched(_)
+                | Saving
+                | OnCuda
+                | Deterministic
+                | WidePacks
+                | Aligned(_)
         );
         self.define(if is_flag { Ty::BOOL } else { Ty::I64 }, Expr::Query(query))
     }

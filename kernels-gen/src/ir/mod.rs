@@ -206,6 +206,8 @@ pub enum Query {
     OnCuda,
     /// Whether the device is set to sum in a fixed order.
     Deterministic,
+    /// Whether a CUDA kernel may have both 128-bit accesses and 64-bit offsets.
+    WidePacks,
     /// The CPU's threads, or the GPU's multiprocessors.
     Processors,
     /// Whether a buffer starts at a multiple of 16 bytes.

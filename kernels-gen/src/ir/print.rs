@@ -276,6 +276,7 @@ impl<'a> Printer<'a> {
             Query::ElementBytes(ty) => format!("bytes<{}>", self.ty(ty)),
             Query::Saving => "saving".to_owned(),
             Query::OnCuda => "on_cuda".to_owned(),
+            Query::WidePacks => "wide_packs".to_owned(),
             Query::Deterministic => "deterministic".to_owned(),
             Query::Processors => "processors".to_owned(),
         }

@@ -70,7 +70,7 @@ impl<'a> Arg<'a> {
     }
 
     #[inline]
-    pub(super) fn tensors(&self) -> &[DynTensor] {
+    pub(crate) fn tensors(&self) -> &[DynTensor] {
         match self {
             Self::Tensors(tensors) => tensors,
             Self::Mutable(tensor) => std::slice::from_ref(tensor),

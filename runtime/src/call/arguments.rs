@@ -142,19 +142,19 @@ fn refusal(name: &str, message: String) -> Error {
 }
 
 /// Arguments in the op's order, with their types settled and their text read.
-pub(super) struct Parsed<Input> {
+pub(crate) struct Parsed<Input> {
     /// The items of each tensor parameter.
-    pub(super) inputs: Vec<Vec<Input>>,
-    pub(super) dtypes: Vec<DType>,
-    pub(super) ranks: Vec<(usize, usize)>,
-    pub(super) scalars: Scalars,
+    pub(crate) inputs: Vec<Vec<Input>>,
+    pub(crate) dtypes: Vec<DType>,
+    pub(crate) ranks: Vec<(usize, usize)>,
+    pub(crate) scalars: Scalars,
 }
 
 /// For each argument its value, or nothing if it is a tensor parameter's.
-pub(super) struct Scalars(Vec<Option<Scalar>>);
+pub(crate) struct Scalars(pub(crate) Vec<Option<Scalar>>);
 
 #[derive(Clone, Copy)]
-enum Scalar {
+pub(crate) enum Scalar {
     Float(f64),
     Int(i64),
     Usize(usize),
@@ -162,7 +162,7 @@ enum Scalar {
 
 impl Scalars {
     /// All the arguments, given one for each tensor parameter.
-    pub(super) fn args<'a>(
+    pub(crate) fn args<'a>(
         &self,
         mut tensors: impl Iterator<Item = Arg<'a>>,
     ) -> SmallVec<[Arg<'a>; 12]> {
@@ -178,14 +178,14 @@ impl Scalars {
 
 impl<Input> Parsed<Input> {
     /// A type parameter that nothing fixes is `f32`, unless an output of a real call has that type.
-    pub(super) fn new(
+    pub(crate) fn new(
         op: &Op,
         mut arguments: Arguments<Input>,
         dtype_of: fn(&Input) -> Option<DType>,
     ) -> Result<Self> {
         let interface = op.interface();
         arguments.check_names(op)?;
-        let mut types = Types { interface, fixed: vec![None; interface.type_params.len()] };
+        let mut types = Types::new(interface);
         for (position, param) in interface.type_params.iter().enumerate() {
             let name = param.name.to_lowercase();
             let is_taken = interface.params.iter().any(|param| param.name == name);
@@ -219,14 +219,37 @@ impl<Input> Parsed<Input> {
     }
 }
 
+impl Parsed<DynTensor> {
+    pub(crate) fn args(&mut self, interface: &Interface) -> SmallVec<[Arg<'_>; 12]> {
+        let tensors = self.inputs.iter_mut().zip(interface.tensors());
+        self.scalars.args(tensors.map(|(items, (_, tensor))| match tensor.passing {
+            Passing::Mutable => Arg::Mutable(&mut items[0]),
+            _ => Arg::Tensors(items),
+        }))
+    }
+}
+
 /// Each type parameter's type so far, with the argument that gave it.
-struct Types {
+pub(crate) struct Types {
     interface: &'static Interface,
     fixed: Vec<Option<(DType, String)>>,
 }
 
 impl Types {
-    fn fix_by_attribute(&mut self, position: usize, name: String, text: &str) -> Result<()> {
+    pub(crate) fn new(interface: &'static Interface) -> Self {
+        Self { interface, fixed: vec![None; interface.type_params.len()] }
+    }
+
+    pub(crate) fn are_fixed(&self) -> impl Iterator<Item = bool> {
+        self.fixed.iter().map(Option::is_some)
+    }
+
+    pub(crate) fn fix_by_attribute(
+        &mut self,
+        position: usize,
+        name: String,
+        text: &str,
+    ) -> Result<()> {
         let allowed = self.interface.type_params[position].allowed;
         let dtype = allowed.iter().find(|dtype| dtype.name() == text);
         let dtype = dtype.ok_or_else(|| misspelt(&name, text, &one_of(allowed)))?;
@@ -234,7 +257,7 @@ impl Types {
         Ok(())
     }
 
-    fn fix(&mut self, ty: TypeRef, dtype: DType, name: String) -> Result<()> {
+    pub(crate) fn fix(&mut self, ty: TypeRef, dtype: DType, name: String) -> Result<()> {
         let rule = match ty {
             TypeRef::Fixed(needed) if needed == dtype => return Ok(()),
             TypeRef::Fixed(needed) => format!("must be {needed}"),
@@ -252,7 +275,7 @@ impl Types {
         Err(Error::Type(Report::new(format!("`{name}` is {dtype}, but {rule}")).about(name)))
     }
 
-    fn settle(self, has_data: bool) -> Result<Vec<DType>> {
+    pub(crate) fn settle(self, has_data: bool) -> Result<Vec<DType>> {
         let interface = self.interface;
         let settle = |(position, fixed): (usize, Option<(DType, String)>)| {
             let ty = TypeRef::Param(position);
@@ -267,7 +290,11 @@ impl Types {
                     let param = &interface.type_params[position];
                     Err(missing(&param.name.to_lowercase(), &one_of(param.allowed)))
                 }
-                None => Ok(DType::F32),
+                // An op of a bundle may lack `f32`.
+                None => match interface.type_params[position].allowed {
+                    allowed @ &[first, ..] if !allowed.contains(&DType::F32) => Ok(first),
+                    _ => Ok(DType::F32),
+                },
             }
         };
         self.fixed.into_iter().enumerate().map(settle).collect()
@@ -317,6 +344,6 @@ fn misspelt(name: &str, text: &str, need: &str) -> Error {
     refusal(name, format!("the attribute `{name}` is `{text}`, but must be {need}"))
 }
 
-fn one_of(dtypes: &[DType]) -> String {
+pub(crate) fn one_of(dtypes: &[DType]) -> String {
     format!("one of {}", dtypes.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(", "))
 }

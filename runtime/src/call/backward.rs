@@ -17,7 +17,7 @@ use crate::pooled::Pooled;
 use crate::tensor::{Dims, DynTensor, round_to, sum_to};
 
 /// For each parameter, whether its gradient is asked for.
-pub(super) type Wanted = SmallVec<[bool; 16]>;
+pub(crate) type Wanted = SmallVec<[bool; 16]>;
 
 /// What a forward leaves for its backward.
 #[derive(Clone)]

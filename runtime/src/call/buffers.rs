@@ -1,10 +1,13 @@
 //! The dense buffers of a call, and how generated code allocates, finds and hands them on.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::arg::Arg;
 use super::frame::{Frame, Table};
 use super::interface::{Extent, TypeRef};
+use super::stateless::Placer;
 use super::watch::Watch;
 use crate::device::Device;
 use crate::element::DType;
@@ -56,8 +59,23 @@ impl Buffer {
         Ok(Self { address: storage.address(), storage, count, dtype, summed_tails: 0 })
     }
 
+    /// `storage` has room for the elements, and nothing else uses it.
+    pub(super) fn in_storage(
+        storage: Storage,
+        device: &Device,
+        dtype: DType,
+        count: usize,
+        zeroed: bool,
+    ) -> Result<Self> {
+        if zeroed {
+            // SAFETY: the storage has that many bytes.
+            unsafe { crate::tensor::copy::zero(device, storage.address(), count * dtype.size())? };
+        }
+        Ok(Self { address: storage.address(), storage, count, dtype, summed_tails: 0 })
+    }
+
     /// Shares a dense tensor's storage, and copies any other.
-    fn of(tensor: &DynTensor) -> Result<Self> {
+    pub(super) fn of(tensor: &DynTensor) -> Result<Self> {
         if !tensor.layout.is_dense() {
             return Self::of(&tensor.copied()?);
         }
@@ -98,9 +116,14 @@ pub(super) struct Buffers {
     slots: SmallVec<[(Slot, Buffer); 4]>,
     items: Vec<(Slot, Vec<Buffer>)>,
     tables: SmallVec<[(Table, Buffer); 1]>,
+    pub(super) placer: Option<Arc<dyn Placer>>,
 }
 
 impl Buffers {
+    pub(super) fn placed_by(placer: Option<Arc<dyn Placer>>) -> Self {
+        Self { placer, ..Self::default() }
+    }
+
     #[inline]
     pub(super) fn get(&self, slot: Slot) -> Option<&Buffer> {
         self.slots.iter().find(|(key, _)| *key == slot).map(|(_, buffer)| buffer)
@@ -154,7 +177,7 @@ impl<'a> Frame<'a> {
         let count = element_count(extents).ok_or_else(|| self.too_large(slot, extents))?;
         // An earlier life of the slot ends first, so that its memory can serve again.
         self.buffers.take(slot);
-        let buffer = Buffer::new(self.device, dtype, count, zeroed)?;
+        let buffer = self.new_buffer((slot, 0), dtype, count, zeroed)?;
         self.buffers.slots.push((slot, Buffer { summed_tails, ..buffer }));
         Ok(())
     }
@@ -162,7 +185,7 @@ impl<'a> Frame<'a> {
     fn alloc_items(&mut self, param: usize, dtype: DType, zeroed: bool) -> Result<()> {
         let item = |item| {
             let count = Layout::dense(&self.binding.gradient_shape(param, item, 0))?.count();
-            Buffer::new(self.device, dtype, count, zeroed)
+            self.new_buffer((Slot::Gradient(param), item), dtype, count, zeroed)
         };
         let items = (0..self.binding.items(param)).map(item).collect::<Result<_>>()?;
         self.buffers.put_items(Slot::Gradient(param), items, self.device).map(drop)

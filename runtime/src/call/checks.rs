@@ -3,13 +3,14 @@
 //! The launches that have not been settled share a record in the device's memory. The first whose
 //! check fails writes it, and those after that one do nothing, since they may rely on the check.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::binding::Binding;
 use crate::cuda::GpuBlock;
 use crate::device::Device;
-use crate::error::{Error, Result};
+use crate::error::{Error, Report, Result};
 
 /// The most values that a message quotes.
 const MOST_VALUES: usize = 63;
@@ -21,7 +22,13 @@ const MOST_PENDING: usize = 4096;
 thread_local! {
     /// The scope of the innermost [`defer_checks`], or else that of the call that is running.
     static CURRENT: RefCell<Option<Scope>> = const { RefCell::new(None) };
+    /// How many calls of [`begin_deferral`] have not been ended.
+    static DEPTH: Cell<usize> = const { Cell::new(0) };
 }
+
+/// The scopes that [`begin_deferral`] has opened, on any thread, and whether there are any.
+static OPEN: Mutex<Vec<Scope>> = Mutex::new(Vec::new());
+static ANY_OPEN: AtomicBool = AtomicBool::new(false);
 
 /// Launches that stand or fall together.
 #[derive(Clone)]
@@ -85,6 +92,43 @@ pub fn defer_checks<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> R
     let outcome = work();
     scope.settle()?;
     outcome
+}
+
+/// Starts what [`defer_checks`] does, for a caller in another language.
+pub(crate) fn begin_deferral() {
+    if DEPTH.replace(DEPTH.get() + 1) == 0 {
+        let scope = Scope::new(true);
+        CURRENT.set(Some(scope.clone()));
+        change_open(|open| open.push(scope));
+    }
+}
+
+pub(crate) fn end_deferral() -> Result<()> {
+    let (Some(depth), Some(scope)) = (DEPTH.get().checked_sub(1), deferred_scope()) else {
+        return Err(Error::Argument(Report::new("this thread is not deferring checks")));
+    };
+    DEPTH.set(depth);
+    let outcome = scope.settle();
+    if depth == 0 {
+        CURRENT.set(None);
+        change_open(|open| open.retain(|other| !Arc::ptr_eq(&other.state, &scope.state)));
+    }
+    outcome
+}
+
+fn change_open(change: impl FnOnce(&mut Vec<Scope>)) {
+    let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+    change(&mut open);
+    ANY_OPEN.store(!open.is_empty(), Ordering::Release);
+}
+
+/// Other frameworks run a backward on threads of their own, and keep no scope for it.
+pub(crate) fn settle_all_threads() -> Result<()> {
+    if !ANY_OPEN.load(Ordering::Acquire) {
+        return Ok(());
+    }
+    let open = OPEN.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    open.iter().try_for_each(Scope::settle)
 }
 
 fn current() -> Option<Scope> {

@@ -51,10 +51,14 @@ impl DynOp {
     pub fn prepare(&self, arguments: Arguments, device: &Device) -> Result<DynCall> {
         self.op.site().run(|| {
             let parsed = Parsed::new(self.op, arguments, |tensor| Some(tensor.dtype))?;
-            let entry = (self.entry)(&parsed.dtypes);
-            let entry = entry.ok_or_else(|| Error::internal("an allowed type has no kernel"))?;
+            let entry = self.entry(&parsed.dtypes)?;
             Ok(DynCall { op: self.op, entry, parsed, device: device.clone() })
         })
+    }
+
+    pub(crate) fn entry(&self, dtypes: &[DType]) -> Result<&'static Entry> {
+        let entry = (self.entry)(dtypes).or_else(|| Some(self.op.in_bundle()?.entry(dtypes)));
+        entry.ok_or_else(|| Error::internal("an allowed type has no kernel"))
     }
 }
 
@@ -73,6 +77,10 @@ impl DynCall {
     /// # Errors
     /// If the op refuses the call.
     pub fn run(&mut self) -> Result<Vec<DynTensor>> {
+        if let Some(remote) = self.op.in_bundle() {
+            let outputs = remote.run(self.op, self.entry, &mut self.parsed, &self.device);
+            return outputs.map_err(|error| error.or_at(self.op.site()));
+        }
         let interface = self.entry.interface;
         let Parsed { inputs, ranks, scalars, .. } = &mut self.parsed;
         let tensors = inputs.iter_mut().zip(interface.tensors()).map(|(items, (_, tensor))| {

@@ -133,7 +133,7 @@ impl Call<'_> {
     }
 
     /// For each parameter, whether it has a gradient and a tensor that passes `test`. Empty if none has.
-    fn wanted(self, args: &[Arg<'_>], test: impl Fn(&DynTensor) -> bool) -> Wanted {
+    pub(crate) fn wanted(self, args: &[Arg<'_>], test: impl Fn(&DynTensor) -> bool) -> Wanted {
         let mut wanted = Wanted::new();
         if self.entry.backward.is_some() {
             for (param, tensors) in self.floats(args, |tensor| tensor.differentiable) {
@@ -147,7 +147,7 @@ impl Call<'_> {
     }
 
     /// Why a backward through the outputs would have to fail, if it would.
-    fn blocked(self, args: &[Arg<'_>]) -> Option<Blocked> {
+    pub(crate) fn blocked(self, args: &[Arg<'_>]) -> Option<Blocked> {
         let interface = self.entry.interface;
         if interface.outputs.iter().any(|output| output.updates.is_some()) {
             let mut inputs = self.floats(args, |tensor| !tensor.no_grad).flat_map(|(_, it)| it);
@@ -173,7 +173,12 @@ impl Call<'_> {
 
     /// Moves the new value of each `&mut` parameter into it. One that was asked for its gradient
     /// stays itself, and any other loses its history only loudly.
-    fn update(self, args: &mut [Arg<'_>], outputs: &mut [Option<DynTensor>], is_recorded: bool) {
+    pub(crate) fn update(
+        self,
+        args: &mut [Arg<'_>],
+        outputs: &mut [Option<DynTensor>],
+        is_recorded: bool,
+    ) {
         let interface = self.entry.interface;
         for (spec, output) in interface.outputs.iter().zip(outputs) {
             let Some(param) = spec.updates else { continue };
@@ -240,7 +245,11 @@ impl Call<'_> {
     }
 
     /// The device that all the tensors are on.
-    fn device<'b>(&'b self, binding: &Binding, args: &'b [Arg<'_>]) -> Result<&'b Device> {
+    pub(super) fn device<'b>(
+        &'b self,
+        binding: &Binding,
+        args: &'b [Arg<'_>],
+    ) -> Result<&'b Device> {
         let interface = self.entry.interface;
         let mut first = None;
         for (param, _) in interface.tensors() {
@@ -268,7 +277,7 @@ impl Call<'_> {
 impl Frame<'_> {
     /// An output that has no element need not have been allocated.
     #[inline]
-    fn take_output(&mut self, output: usize) -> Result<DynTensor> {
+    pub(super) fn take_output(&mut self, output: usize) -> Result<DynTensor> {
         let dtype = self.dtype(self.binding.interface.outputs[output].ty);
         let buffer = match self.buffers.take(Slot::Output(output)) {
             Some(buffer) => buffer,

@@ -150,6 +150,11 @@ impl<'a> Frame<'a> {
         self.device.is_deterministic()
     }
 
+    /// Whether a CUDA kernel may have both 128-bit accesses and 64-bit offsets.
+    pub fn has_wide_packs(&self) -> bool {
+        crate::cuda::precompiled::has_wide_packs()
+    }
+
     /// The CPU's threads, or the GPU's multiprocessors.
     pub fn processors(&self) -> i64 {
         self.device

@@ -26,7 +26,7 @@ pub enum Size {
 
 /// An output's shape, as far as shapes and scalars tell. It prints as `[<=112, 4]`.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct InferredShape(Vec<Size>);
+pub struct InferredShape(pub(super) Vec<Size>);
 
 impl InferredShape {
     /// The size of each axis.
@@ -66,6 +66,17 @@ impl ShapeRule {
         ranks: &[(usize, usize)],
         args: &[Arg<'_>],
     ) -> Result<Vec<InferredShape>> {
+        Ok(self.bind_and_infer(site, dtypes, ranks, args)?.1)
+    }
+
+    /// Also gives the binding, with no size that the data decides.
+    pub(super) fn bind_and_infer(
+        &self,
+        site: Site,
+        dtypes: &[DType],
+        ranks: &[(usize, usize)],
+        args: &[Arg<'_>],
+    ) -> Result<(Binding, Vec<InferredShape>)> {
         site.run(|| {
             let mut binding = Binding::new(self.interface, dtypes, site);
             binding.bind_arguments(args, ranks)?;
@@ -76,7 +87,8 @@ impl ShapeRule {
             let _ = (self.bounds)(&mut Frame::new(&mut binding, &device, &mut buffers));
             let shapes =
                 self.interface.outputs.iter().map(|output| shape(output.shape, &exact, &binding));
-            shapes.collect()
+            let shapes = shapes.collect::<Result<_>>()?;
+            Ok((exact, shapes))
         })
     }
 }

@@ -159,6 +159,36 @@ pub struct ShapeRule {
     pub bounds: Steps,
 }
 
+/// What another framework must know to carry a call from its forward to its backward.
+#[derive(Debug)]
+pub struct Portable {
+    /// The formula of each computed axis, in the JSON of a bundle's manifest.
+    pub sizes: &'static [(usize, &'static str)],
+    /// That of the upper bound of each axis that counts data.
+    pub bounds: &'static [(usize, &'static str)],
+    pub saved: &'static [SavedBuffer],
+    /// The axes that only the forward's steps bind.
+    pub late_axes: &'static [usize],
+    /// Whether those steps make checks.
+    pub checks_data: bool,
+}
+
+impl Portable {
+    pub const NONE: Self =
+        Self { sizes: &[], bounds: &[], saved: &[], late_axes: &[], checks_data: false };
+}
+
+/// A buffer that the forward hands to the backward.
+#[derive(Debug)]
+pub struct SavedBuffer {
+    pub name: &'static str,
+    /// That of its slot.
+    pub number: usize,
+    pub ty: TypeRef,
+    /// Absent if only the steps know it.
+    pub shape: Option<&'static [Extent]>,
+}
+
 /// An op at one choice of its type parameters.
 pub struct Entry {
     pub interface: &'static Interface,
@@ -181,6 +211,12 @@ impl Interface {
     pub fn tensors(&self) -> impl Iterator<Item = (usize, &'static TensorParam)> + use<> {
         let params = self.params.iter().enumerate();
         params.filter_map(|(position, param)| Some((position, param.tensor()?)))
+    }
+
+    /// Whether a gradient flows from some output to some input at these types.
+    pub(crate) fn has_gradients_at(&self, dtypes: &[DType]) -> bool {
+        self.tensors().any(|(_, it)| it.differentiable && it.ty.resolve(dtypes).is_float())
+            && self.outputs.iter().any(|it| it.differentiable && it.ty.resolve(dtypes).is_float())
     }
 
     #[inline]
@@ -212,7 +248,7 @@ impl Interface {
     }
 
     /// `x`, or `xs[3]`.
-    pub(super) fn item_name(&self, param: usize, item: usize) -> String {
+    pub(crate) fn item_name(&self, param: usize, item: usize) -> String {
         let name = self.params[param].name;
         if self.is_list(param) { format!("{name}[{item}]") } else { name.to_owned() }
     }

@@ -4,13 +4,14 @@ use std::fmt;
 
 use super::arguments::{Arguments, Parsed};
 use super::infer::InferredShape;
-use super::interface::{self, AxisKind, Interface, Passing, ShapeRule, TypeRef};
+use super::interface::{self, AxisKind, Interface, Passing, Portable, ShapeRule, TypeRef};
+use crate::abi::Remote;
 use crate::cuda::CudaKernel;
 use crate::element::DType;
 use crate::error::{Error, Report, Result, Site};
 
 /// What `#[op]` knows about an op, as its `OP`. Reading it compiles no kernel.
-pub struct Op(Description);
+pub struct Op(Description, Option<&'static Remote>);
 
 /// The contents of an [`Op`].
 #[allow(missing_docs)]
@@ -22,12 +23,13 @@ pub struct Description {
     pub plan: &'static str,
     pub rust: &'static str,
     pub cuda: &'static [CudaKernel],
+    pub portable: &'static Portable,
 }
 
 impl Description {
     /// Hides the fields.
     pub const fn into_op(self) -> Op {
-        Op(self)
+        Op(self, None)
     }
 
     /// The fields of an op.
@@ -91,7 +93,16 @@ pub struct CudaSource {
 }
 
 impl Op {
-    pub(super) fn interface(&self) -> &'static Interface {
+    /// An op whose code lies in a loaded bundle.
+    pub(crate) fn remote(description: Description, remote: &'static Remote) -> Self {
+        Self(description, Some(remote))
+    }
+
+    pub(crate) fn in_bundle(&self) -> Option<&'static Remote> {
+        self.1
+    }
+
+    pub(crate) fn interface(&self) -> &'static Interface {
         self.0.rule.interface
     }
 
@@ -121,11 +132,21 @@ impl Op {
         let named = |name: &str, kind| Param { name: name.to_lowercase(), kind };
         let own = (interface.params.iter())
             .map(|param| Param { name: param.name.to_owned(), kind: self.kind(&param.kind) });
-        let types = (interface.type_params.iter().enumerate())
-            .filter(|&(position, _)| !self.is_fixed_by_inputs(position))
-            .map(|(_, param)| named(param.name, ParamKind::Type));
-        let ranks = interface.axes.iter().filter(|axis| axis.kind == AxisKind::Rank);
-        own.chain(types).chain(ranks.map(|axis| named(axis.name, ParamKind::Rank))).collect()
+        let types =
+            self.open_types().map(|at| named(interface.type_params[at].name, ParamKind::Type));
+        let ranks = self.rank_axes().map(|axis| named(interface.axes[axis].name, ParamKind::Rank));
+        own.chain(types).chain(ranks).collect()
+    }
+
+    /// The type parameters that a call may have to state.
+    pub(crate) fn open_types(&self) -> impl Iterator<Item = usize> {
+        (0..self.interface().type_params.len()).filter(|&at| !self.is_fixed_by_inputs(at))
+    }
+
+    /// The axes that are the ranks of groups.
+    pub(crate) fn rank_axes(&self) -> impl Iterator<Item = usize> {
+        let axes = self.interface().axes;
+        (0..axes.len()).filter(|&axis| axes[axis].kind == AxisKind::Rank)
     }
 
     fn is_fixed_by_inputs(&self, type_param: usize) -> bool {
@@ -171,6 +192,10 @@ impl Op {
     pub fn infer(&self, arguments: &Arguments<Vec<usize>>) -> Result<Vec<InferredShape>> {
         let site = self.site();
         let parsed = site.run(|| Parsed::new(self, arguments.clone(), |_| None))?;
+        if let Some(remote) = self.1 {
+            let shapes = site.run(|| remote.infer(self, &parsed))?;
+            return Ok(shapes.into_iter().map(InferredShape).collect());
+        }
         let shapes: Vec<Vec<&[usize]>> =
             parsed.inputs.iter().map(|items| items.iter().map(Vec::as_slice).collect()).collect();
         let args = parsed.scalars.args(shapes.iter().map(|shapes| super::Arg::Shapes(shapes)));
@@ -179,17 +204,17 @@ impl Op {
 
     /// Both directions in the compiler's intermediate form. The format may change.
     pub fn ir(&self) -> &'static str {
-        self.0.ir
+        self.1.map_or(self.0.ir, |remote| remote.text(0))
     }
 
     /// The kernels, saved values and checks, in words.
     pub fn plan(&self) -> &'static str {
-        self.0.plan
+        self.1.map_or(self.0.plan, |remote| remote.text(1))
     }
 
     /// The generated host code and CPU kernels, as unformatted Rust.
     pub fn rust(&self) -> &'static str {
-        self.0.rust
+        self.1.map_or(self.0.rust, |remote| remote.text(2))
     }
 
     /// Each CUDA kernel, for one type for each type parameter.
@@ -204,13 +229,16 @@ impl Op {
                 format!("the types [{}] do not fit `{}`", given.join(", "), self.signature());
             return Err(Error::Type(Report::new(message)).at(self.site()));
         }
+        if let Some(remote) = self.1 {
+            return self.site().run(|| remote.cuda_sources(dtypes));
+        }
         let source =
             |kernel: &CudaKernel| CudaSource { name: kernel.name, text: kernel.source(dtypes) };
         Ok(self.0.cuda.iter().map(source).collect())
     }
 
     /// A call by name comes from a file or another language, where a line of Rust means nothing.
-    pub(super) fn site(&self) -> Site {
+    pub(crate) fn site(&self) -> Site {
         Site { op: self.name(), location: None }
     }
 }

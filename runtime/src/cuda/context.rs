@@ -92,6 +92,31 @@ impl Context {
     }
 }
 
+/// Makes the context that was current on this thread current again when it is dropped. For other
+/// libraries, that context says which device is selected.
+pub(crate) struct CallersContext(Option<sys::CUcontext>);
+
+impl CallersContext {
+    pub(crate) fn save() -> Self {
+        // Whoever goes on to use the device learns why the driver is missing.
+        let _ = driver::load(Driver::of_process());
+        Self::save_if_loaded()
+    }
+
+    pub(crate) fn save_if_loaded() -> Self {
+        Self(driver::loaded().and_then(|_| result::ctx::get_current().ok().flatten()))
+    }
+}
+
+impl Drop for CallersContext {
+    fn drop(&mut self) {
+        if let Some(context) = self.0 {
+            // SAFETY: the context was current a moment ago, and its owner is still in that call.
+            let _ = unsafe { result::ctx::set_current(context) };
+        }
+    }
+}
+
 /// Loads and starts the driver, and counts its devices.
 pub(super) fn device_count(driver: Driver) -> Result<usize, CudaError> {
     driver::load(driver).map_err(CudaError::Unavailable)?;

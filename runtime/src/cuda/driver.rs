@@ -36,6 +36,30 @@ const SIMULATOR_IN_USE: &str = "this process already uses the simulator, and NVI
 
 static LOADED: Mutex<Option<Driver>> = Mutex::new(None);
 
+impl Driver {
+    /// The one that a pointer or a stream from another library in this process belongs to.
+    pub(crate) fn of_process() -> Self {
+        loaded().unwrap_or_else(|| if is_simulated() { Self::Sim } else { Self::Real })
+    }
+}
+
+pub(crate) fn loaded() -> Option<Driver> {
+    *LOADED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Whether the simulator is installed, perhaps by another copy of this crate, as a bundle's host is.
+fn is_simulated() -> bool {
+    #[cfg(target_os = "linux")]
+    // SAFETY: with RTLD_NOLOAD nothing is loaded, and the symbol is only looked up.
+    unsafe {
+        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD;
+        let found = libloading::os::unix::Library::open(Some("libcuda.so"), flags);
+        found.is_ok_and(|library| library.get::<*const ()>("opsmith_sim_connect").is_ok())
+    }
+    #[cfg(not(target_os = "linux"))]
+    false
+}
+
 /// Loads and initialises `driver`, after which cudarc's driver calls work. The error says what is missing.
 pub(crate) fn load(driver: Driver) -> Result<(), String> {
     let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
@@ -125,7 +149,9 @@ mod sim {
     use cudarc::driver::result;
 
     pub(super) fn load() -> Result<(), String> {
-        opsmith_sim::install()?;
+        if !super::is_simulated() {
+            opsmith_sim::install()?;
+        }
         match answers_calls() {
             true => Ok(()),
             false => Err("the simulator is unavailable: other code in this process already uses NVIDIA's driver".into()),
@@ -147,6 +173,9 @@ mod sim {
 #[cfg(not(feature = "sim"))]
 mod sim {
     pub(super) fn load() -> Result<(), String> {
+        if super::is_simulated() {
+            return Ok(());
+        }
         Err("this build has no simulator: enable the cargo feature `sim` of opsmith".into())
     }
 

@@ -15,6 +15,9 @@ pub(crate) enum CudaError {
     NoSuchDevice { index: usize, count: usize },
     #[error("out of memory: could not allocate {bytes} bytes on the GPU")]
     OutOfMemory { bytes: usize },
+    /// Precompiled kernels are damaged, or none fits.
+    #[error("{0}")]
+    Precompiled(String),
     #[error(transparent)]
     Nvrtc(#[from] NvrtcError),
     #[error("CUDA could not {action}: {cause}")]

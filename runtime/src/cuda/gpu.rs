@@ -76,6 +76,26 @@ impl Gpu {
         Ok(Arc::new(Self { stream: Arc::new(Stream { context, handle }) }))
     }
 
+    /// Works on a stream that another library owns, and never destroys it. Null is the default one.
+    ///
+    /// # Safety
+    /// The stream is in the device's primary context, and lives for as long as this is used.
+    pub(crate) unsafe fn borrow(
+        driver: Driver,
+        index: usize,
+        handle: *mut c_void,
+    ) -> Result<Arc<Self>, CudaError> {
+        let stream =
+            Arc::new(Stream { context: Context::get(driver, index)?, handle: handle.cast() });
+        // Its last owner would destroy it.
+        std::mem::forget(Arc::clone(&stream));
+        Ok(Arc::new(Self { stream }))
+    }
+
+    pub(crate) fn stream(&self) -> *mut c_void {
+        self.stream.handle.cast()
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.stream.context.properties.name
     }
@@ -193,7 +213,7 @@ impl Gpu {
     /// The kernel named `entry` in the source that `key` stands for.
     ///
     /// `make_source` runs only the first time that this device meets `key`. The code then comes
-    /// from the registered images, else from the disk cache, else from NVRTC.
+    /// from precompiled images, else from the disk cache, else from NVRTC.
     pub(crate) fn function(
         &self,
         key: SourceKey,

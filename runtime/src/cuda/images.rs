@@ -1,7 +1,4 @@
-//! Where a source's machine code comes from: registered images, the disk cache, or NVRTC.
-
-use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+//! A source's machine code, from the disk cache or else from NVRTC.
 
 use super::disk_cache::{self, DiskCache};
 use super::nvrtc::{self, NvrtcError, Target};
@@ -9,62 +6,57 @@ use super::nvrtc::{self, NvrtcError, Target};
 /// The embedded chips, which share machine code with no other.
 const TEGRA: [u32; 5] = [72, 87, 88, 101, 110];
 
-type Images = Vec<(Target, Vec<u8>)>;
-
-static REGISTERED: Mutex<BTreeMap<u128, Images>> = Mutex::new(BTreeMap::new());
-
-/// The name under which a source's images are registered. It is the same in every version.
+/// The name under which a source's precompiled images are found. It is the same in every version.
 pub fn source_hash(source: &str) -> u128 {
     disk_cache::hash(source.as_bytes())
 }
 
-/// Offers precompiled code for a source, so that running it needs no NVRTC.
-///
-/// Registering the same source and target again changes nothing.
-///
-/// # Safety
-/// `image` is what NVRTC made for `target` from the source with this [`source_hash`].
-pub unsafe fn register(source_hash: u128, target: Target, image: &[u8]) {
-    let mut registered = REGISTERED.lock().unwrap_or_else(PoisonError::into_inner);
-    let images = registered.entry(source_hash).or_default();
-    if images.iter().all(|(known, _)| *known != target) {
-        images.push((target, image.to_vec()));
-    }
-}
-
 /// Code for a device of this capability.
 pub(super) fn obtain(source: &str, capability: u32, cubins: bool) -> Result<Vec<u8>, NvrtcError> {
-    if let Some(image) = registered(source, capability, cubins) {
-        return Ok(image);
-    }
     let compiler = nvrtc::find()?;
     let offered = compiler.architectures().iter().flat_map(|&a| [Target::Cubin(a), Target::Ptx(a)]);
     let target = best(offered, capability, cubins)
         .ok_or(NvrtcError::UnsupportedDevice { version: compiler.version(), capability })?;
-
-    let key = cache_key(compiler.version(), target, source);
-    let cache = DiskCache::from_environment();
-    if let Some(image) = cache.as_ref().and_then(|cache| cache.get(&key)) {
-        return Ok(image);
-    }
-    let image = compiler.compile(source, target)?.image;
-    if let Some(cache) = cache {
-        // A cache that cannot be written only costs time.
-        let _ = cache.put(&key, &image);
-    }
-    Ok(image)
+    Ok(for_targets(source, &[target])?.remove(0))
 }
 
-fn registered(source: &str, capability: u32, cubins: bool) -> Option<Vec<u8>> {
-    let registered = REGISTERED.lock().unwrap_or_else(PoisonError::into_inner);
-    let images = registered.get(&source_hash(source))?;
-    let target = best(images.iter().map(|(target, _)| *target), capability, cubins)?;
-    images.iter().find(|(known, _)| *known == target).map(|(_, image)| image.clone())
+/// An image for each target. The PTX that a cubin before it was made from is not compiled again.
+///
+/// # Errors
+/// If NVRTC is missing, or refuses the source.
+pub fn for_targets(source: &str, targets: &[Target]) -> Result<Vec<Vec<u8>>, NvrtcError> {
+    let (compiler, cache) = (nvrtc::find()?, DiskCache::from_environment());
+    let (mut images, mut assembled) = (Vec::new(), Vec::new());
+    for &target in targets {
+        let key = cache_key(compiler.version(), target, source);
+        if let Some(image) = cache.as_ref().and_then(|cache| cache.get(&key)) {
+            images.push(image);
+            continue;
+        }
+        let image = match assembled.iter().position(|(own, _)| *own == target) {
+            Some(position) => assembled.swap_remove(position).1,
+            None => {
+                let compiled = compiler.compile(source, target)?;
+                assembled.push((Target::Ptx(target.architecture()), compiled.ptx));
+                compiled.image
+            }
+        };
+        if let Some(cache) = &cache {
+            // A cache that cannot be written only costs time.
+            let _ = cache.put(&key, &image);
+        }
+        images.push(image);
+    }
+    Ok(images)
 }
 
 /// A cubin runs on later devices of its major version only, and PTX on all later ones. A cubin is
 /// preferred: it needs no further compiling, and a slightly older driver still loads it.
-fn best(offered: impl Iterator<Item = Target>, capability: u32, cubins: bool) -> Option<Target> {
+pub(super) fn best(
+    offered: impl Iterator<Item = Target>,
+    capability: u32,
+    cubins: bool,
+) -> Option<Target> {
     let runs = |target: &Target| match *target {
         Target::Cubin(arch) if TEGRA.contains(&arch) || TEGRA.contains(&capability) => {
             cubins && arch == capability
@@ -97,15 +89,6 @@ mod tests {
         assert_eq!(pick(120, true), Some(Ptx(90)));
         assert_eq!(pick(90, false), Some(Ptx(90)));
         assert_eq!(pick(75, true), None);
-    }
-
-    #[test]
-    fn a_registered_image_is_used_without_compiling() {
-        let source = "not CUDA at all";
-        // SAFETY: the image is never loaded.
-        unsafe { register(source_hash(source), Cubin(80), b"image") };
-        assert_eq!(obtain(source, 86, true).unwrap(), b"image");
-        assert_eq!(registered(source, 90, true), None);
     }
 
     #[test]

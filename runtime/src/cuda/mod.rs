@@ -10,9 +10,12 @@ pub mod images;
 mod kernel;
 mod modules;
 pub mod nvrtc;
+pub mod precompiled;
+pub mod programs;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use context::CallersContext;
 pub(crate) use driver::Driver;
 pub(crate) use error::CudaError;
 pub(crate) use gpu::{Gpu, GpuBlock};

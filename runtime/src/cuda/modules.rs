@@ -10,6 +10,7 @@ use super::context::Context;
 use super::driver::Driver;
 use super::error::CudaError;
 use super::images;
+use super::precompiled::{self, Fingerprint};
 
 /// Stands for a source text without building or hashing it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -76,7 +77,11 @@ unsafe impl Send for Module {}
 
 /// Each module has a lock of its own, so a source is compiled once and holds up no other.
 #[derive(Default)]
-pub(super) struct Modules(Mutex<HashMap<SourceKey, &'static Mutex<Module>>>);
+pub(super) struct Modules {
+    by_source: Mutex<HashMap<SourceKey, &'static Mutex<Module>>>,
+    /// A precompiled image holds the kernels of many sources.
+    by_image: Mutex<HashMap<Fingerprint, &'static Mutex<Module>>>,
+}
 
 impl Modules {
     pub(super) fn function(
@@ -86,24 +91,45 @@ impl Modules {
         make_source: impl FnOnce() -> String,
         entry: &str,
     ) -> Result<Function, CudaError> {
-        let module = *lock(&self.0).entry(key).or_insert_with(|| Box::leak(Box::default()));
+        let module = *lock(&self.by_source).entry(key).or_insert_with(|| Box::leak(Box::default()));
         let mut module = lock(module);
         if let Some(function) = module.functions.iter().find(|function| function.name() == entry) {
             return Ok(*function);
         }
         let handle = match module.handle {
             Some(handle) => handle,
-            None => *module.handle.insert(load(context, &make_source(), entry)?),
+            None => *module.handle.insert(self.obtain(context, &make_source(), entry)?),
         };
         let function = find(context, handle, entry)?;
         module.functions.push(function);
         Ok(function)
     }
+
+    fn obtain(
+        &self,
+        context: &Context,
+        source: &str,
+        entry: &str,
+    ) -> Result<sys::CUmodule, CudaError> {
+        let (capability, cubins) = (context.properties.capability, context.driver == Driver::Real);
+        let found = precompiled::find(source, capability, cubins);
+        let Some(image) = found.map_err(CudaError::Precompiled)? else {
+            return load(context, images::obtain(source, capability, cubins)?, entry);
+        };
+        let mut by_image = lock(&self.by_image);
+        let module =
+            *by_image.entry(image.fingerprint()).or_insert_with(|| Box::leak(Box::default()));
+        drop(by_image);
+        let mut module = lock(module);
+        if let Some(handle) = module.handle {
+            return Ok(handle);
+        }
+        let bytes = image.read().map_err(CudaError::Precompiled)?;
+        Ok(*module.handle.insert(load(context, bytes.into_owned(), entry)?))
+    }
 }
 
-fn load(context: &Context, source: &str, entry: &str) -> Result<sys::CUmodule, CudaError> {
-    let runs_cubins = context.driver == Driver::Real;
-    let mut image = images::obtain(source, context.properties.capability, runs_cubins)?;
+fn load(context: &Context, mut image: Vec<u8>, entry: &str) -> Result<sys::CUmodule, CudaError> {
     // The driver reads PTX as a C string, and a cubin does not mind.
     image.push(0);
     // SAFETY: the image is whole, and outlives the call.

@@ -19,6 +19,20 @@ use crate::DType;
 use crate::cpu::memory::OutOfMemory;
 use crate::cuda::CudaError;
 
+/// Every CUDA source of each primitive, in a process whose tensors have `_dtypes`. The keys and
+/// the terms that an op computes may have any type.
+pub(crate) fn cuda_sources(_dtypes: &[DType]) -> Vec<(&'static str, Vec<String>)> {
+    let at = |text, dtypes: &[DType]| {
+        dtypes.iter().map(|&dtype| device::Kernels { text, dtype }.source()).collect()
+    };
+    let computed = [DType::F32, DType::F64, DType::U8, DType::I32, DType::I64];
+    vec![
+        ("order", at(order::cuda::SOURCE, &computed)),
+        ("prefix_sum", at(prefix_sum::cuda::SOURCE, &computed)),
+        ("compact", vec![compact::cuda::KERNELS.source()]),
+    ]
+}
+
 /// Why a primitive could not run.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum PrimitiveError {

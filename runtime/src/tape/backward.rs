@@ -136,6 +136,11 @@ impl Pass {
                 edge.map_or(Ok(()), |(_, edge)| self.send(edge, gradient))
             });
         }
+        if let Rule::Remote(record) = &node.rule {
+            let record = record.lock().unwrap_or_else(PoisonError::into_inner).take();
+            let gradients = record.ok_or_else(|| spent(node.site).at(caller))?.backward(&seeds)?;
+            return node.edges.iter().zip(gradients).try_for_each(|(edge, it)| self.send(edge, it));
+        }
         let Some(gradient) = seeds.pop().flatten() else { return Ok(()) };
         match node.rule {
             Rule::View(ref view) => {

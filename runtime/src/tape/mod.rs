@@ -91,6 +91,8 @@ pub(crate) enum Rule {
         record: Mutex<Option<Pooled<Record>>>,
         items: SmallVec<[(u32, u32); 2]>,
     },
+    /// Likewise, for an op in a bundle.
+    Remote(Mutex<Option<Box<crate::abi::RemoteRecord>>>),
 }
 
 /// Shapes and devices are the input's.

@@ -56,7 +56,7 @@ impl DynTensor {
     }
 
     /// Copies the elements, unless a write to one can show nowhere else.
-    pub(super) fn make_writable(&mut self) -> Result<()> {
+    pub(crate) fn make_writable(&mut self) -> Result<()> {
         if !self.storage.is_unique() || self.layout.repeats() {
             self.adopt(self.copied()?);
         }

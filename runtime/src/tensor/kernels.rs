@@ -1,6 +1,31 @@
 //! The few ops that the runtime needs itself. Each is compiled only for the types it is used at.
 
-use crate::op;
+use crate::{Op, op};
+
+/// All of them, for those who compile kernels ahead of time.
+pub(crate) const OPS: &[&Op] = &[
+    &add::OP,
+    &sub::OP,
+    &mul::OP,
+    &div::OP,
+    &add_number::OP,
+    &sub_number::OP,
+    &mul_number::OP,
+    &div_number::OP,
+    &number_sub::OP,
+    &number_div::OP,
+    &neg::OP,
+    &sum_axis::OP,
+    &sum_all::OP,
+    &rounded::OP,
+    &accumulate::OP,
+    &true_positions::OP,
+    &with_rows::OP,
+    &put_rows::OP,
+];
+
+/// Those that the backward of any op may end with.
+pub(crate) const OPS_OF_A_BACKWARD: &[&Op] = &[&sum_axis::OP, &rounded::OP];
 
 #[op]
 pub(super) fn add<T: Num>(

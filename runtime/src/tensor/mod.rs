@@ -5,6 +5,7 @@ pub(crate) mod copy;
 mod create;
 mod display;
 mod dynamic;
+pub mod foreign;
 mod kernels;
 mod layout;
 mod operators;
@@ -19,6 +20,7 @@ use std::marker::PhantomData;
 
 pub(crate) use create::{SplitMix, from_f64};
 pub use dynamic::DynTensor;
+pub(crate) use kernels::{OPS, OPS_OF_A_BACKWARD};
 pub(crate) use layout::{Layout, check_shape, wrap};
 pub use operators::Operand;
 pub use slice::{Slice, SliceEntry, SliceIndex};

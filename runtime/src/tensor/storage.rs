@@ -1,5 +1,6 @@
 //! The memory under tensors.
 
+use super::foreign::Owner;
 use crate::cpu::memory::Block;
 use crate::cuda::GpuBlock;
 use crate::device::Device;
@@ -15,6 +16,12 @@ enum Memory {
     Host(Block),
     Gpu(GpuBlock),
     Lent(Storage),
+    /// Another library's, which `_owner` keeps alive.
+    Foreign {
+        address: u64,
+        is_writable: bool,
+        _owner: Option<Owner>,
+    },
 }
 
 impl Storage {
@@ -49,6 +56,15 @@ impl Storage {
         Ok(storage)
     }
 
+    /// Memory that is not the pool's. Unless it `is_writable`, it never has a sole owner.
+    pub(crate) fn foreign(address: u64, owner: Option<Owner>, is_writable: bool) -> Result<Self> {
+        Ok(Self(Pooled::new(Memory::Foreign { address, is_writable, _owner: owner })?))
+    }
+
+    pub(crate) fn is_foreign(&self) -> bool {
+        matches!(*self.0, Memory::Foreign { .. })
+    }
+
     /// A second handle that counts as the sole owner, so that an op can update a part in place.
     /// The real one must be the sole owner, and must stay unused until the second is dropped.
     pub(super) fn lend(&mut self) -> Result<Self> {
@@ -62,12 +78,13 @@ impl Storage {
             Memory::Host(block) => block.ptr() as u64,
             Memory::Gpu(block) => block.address(),
             Memory::Lent(owner) => owner.address(),
+            Memory::Foreign { address, .. } => *address,
         }
     }
 
     #[inline]
     pub(crate) fn is_unique(&self) -> bool {
-        self.0.is_unique()
+        self.0.is_unique() && !matches!(*self.0, Memory::Foreign { is_writable: false, .. })
     }
 }
 

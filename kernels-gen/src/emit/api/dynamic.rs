@@ -61,7 +61,15 @@ impl Api<'_> {
                 Some(param) => {
                     let arms = allowed(param.bound).map(|dtype| {
                         let (value, ty) = (dtype_value(dtype), rust_type(dtype));
-                        quote!(#value => #next::<#(#earlier,)* #ty>(_dtypes),)
+                        let bit = 8 * settled.min(15) + dtype as usize;
+                        // What a constant condition leaves out is not compiled.
+                        quote! {
+                            #value => if const { __MASK >> #bit & 1 == 1 } {
+                                #next::<__MASK, #(#earlier,)* #ty>(_dtypes)
+                            } else {
+                                ::core::option::Option::None
+                            },
+                        }
                     });
                     quote!(match _dtypes[#settled] { #(#arms)* _ => ::core::option::Option::None })
                 }
@@ -69,7 +77,7 @@ impl Api<'_> {
             let bounded = &bounded[..settled];
             quote! {
                 #[inline]
-                fn #own<#(#bounded),*>(
+                fn #own<const __MASK: u128, #(#bounded),*>(
                     _dtypes: &[::opsmith::DType],
                 ) -> ::core::option::Option<&'static #private::interface::Entry> {
                     #body
@@ -81,8 +89,15 @@ impl Api<'_> {
             #[inline]
             #[must_use]
             pub fn dynamic() -> ::opsmith::DynOp {
+                narrowed::<{ u128::MAX }>()
+            }
+
+            /// Likewise, for some types: the mask has a byte for each type parameter, and a bit in it for each type.
+            #[doc(hidden)]
+            #[inline]
+            pub fn narrowed<const __MASK: u128>() -> ::opsmith::DynOp {
                 #(#finders)*
-                #private::dynamic(&OP, entry_after_0)
+                #private::dynamic(&OP, entry_after_0::<__MASK>)
             }
         }
     }

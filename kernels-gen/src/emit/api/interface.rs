@@ -134,7 +134,7 @@ fn axis_kind(kind: AxisKind) -> TokenStream {
     }
 }
 
-fn extents(shape: &[Extent]) -> TokenStream {
+pub(super) fn extents(shape: &[Extent]) -> TokenStream {
     let extents = shape.iter().map(|&extent| match extent {
         Extent::Literal(size) => {
             let size = size as usize;
@@ -147,7 +147,7 @@ fn extents(shape: &[Extent]) -> TokenStream {
     quote!(&[#(#extents),*])
 }
 
-fn type_ref(ty: Ty) -> TokenStream {
+pub(super) fn type_ref(ty: Ty) -> TokenStream {
     match ty {
         Ty::Fixed(dtype) => {
             let dtype = dtype_value(dtype);

@@ -7,6 +7,7 @@
 mod dynamic;
 mod functions;
 mod interface;
+mod portable;
 mod ranks;
 #[cfg(test)]
 mod tests;
@@ -41,6 +42,7 @@ pub fn module(
         has_backward: compiled.has_backward(),
         ir_text: &compiled.ir_text,
         plan_text: &compiled.plan_text,
+        portable: portable::print(compiled),
     };
     api.print(implementation, extra_module_items)
 }
@@ -93,6 +95,7 @@ struct Api<'a> {
     has_backward: bool,
     ir_text: &'a str,
     plan_text: &'a str,
+    portable: TokenStream,
 }
 
 impl<'a> Api<'a> {
@@ -109,6 +112,7 @@ impl<'a> Api<'a> {
             has_backward: false,
             ir_text: "",
             plan_text: "",
+            portable: portable::none(),
         }
     }
 
@@ -141,7 +145,7 @@ impl<'a> Api<'a> {
 
     fn description(&self, rust: &str) -> TokenStream {
         let (private, docs, text) = (private(), self.docs(), &self.signature.text);
-        let (ir, plan) = (self.ir_text, self.plan_text);
+        let (ir, plan, portable) = (self.ir_text, self.plan_text, &self.portable);
         quote! {
             /// The op's description, for tools. Reading it compiles no kernel.
             pub const OP: ::opsmith::Op = #private::Description {
@@ -152,6 +156,7 @@ impl<'a> Api<'a> {
                 plan: #plan,
                 rust: #rust,
                 cuda: implementation::CUDA,
+                portable: #portable,
             }
             .into_op();
 

@@ -198,6 +198,7 @@ impl Code<'_> {
                 format!("frame.broadcast_step({param}, {})", group.index())
             }
             Query::OnCuda => "frame.on_cuda()".to_owned(),
+            Query::WidePacks => "frame.has_wide_packs()".to_owned(),
             Query::Deterministic => "frame.deterministic()".to_owned(),
             Query::Processors => "frame.processors()".to_owned(),
             Query::Aligned(buffer) => format!("frame.aligned({})?", self.slot(buffer)),

@@ -232,6 +232,10 @@ impl<'a> Fitting<'a, '_> {
                 tests.push(self.host.prim(Prim::Or, [is_alone, is_even]));
             }
         }
+        // Kernels that were compiled ahead of time may lack the rarest mode.
+        let (is_wide, has_mode) = (self.is_wide(), self.host.query(Query::WidePacks));
+        let is_narrow = self.host.prim(Prim::Not, [is_wide]);
+        tests.push(self.host.prim(Prim::Or, [is_narrow, has_mode]));
         match self.host.combine(Prim::And, tests) {
             Some(allowed) => self.host.select(allowed, width, one),
             None => width,

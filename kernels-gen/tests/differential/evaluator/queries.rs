@@ -54,7 +54,7 @@ impl Machine<'_> {
                 let pairs = own.zip(self.members(group).iter().rev());
                 pairs.take(case.broadcast_tail(group)).all(|(own, full)| own == full).into()
             }
-            Query::OnCuda | Query::Deterministic | Query::Aligned(_) => 0,
+            Query::OnCuda | Query::Deterministic | Query::WidePacks | Query::Aligned(_) => 0,
             Query::Processors => self.machinery.threads,
             Query::ElementBytes(_) => {
                 if self.machinery.has_halves {

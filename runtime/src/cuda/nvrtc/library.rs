@@ -76,12 +76,12 @@ impl Library {
         Ok(architectures.into_iter().map(c_int::cast_unsigned).collect())
     }
 
-    /// The image and the log, or the reason and the log.
+    /// The image, the PTX and the log, or the reason and the log.
     pub(super) fn compile(
         &self,
         source: &str,
         target: Target,
-    ) -> Result<(Vec<u8>, String), String> {
+    ) -> Result<([Vec<u8>; 2], String), String> {
         let source = CString::new(source).map_err(|_| "the source contains a zero byte")?;
         let (mut program, name, none) = (ptr::null_mut(), c"kernel.cu", ptr::null());
         // SAFETY: the strings are terminated, and the program is destroyed once, after its last use.
@@ -95,7 +95,11 @@ impl Library {
 
     /// # Safety
     /// `program` is live.
-    unsafe fn build(&self, program: Program, target: Target) -> Result<(Vec<u8>, String), String> {
+    unsafe fn build(
+        &self,
+        program: Program,
+        target: Target,
+    ) -> Result<([Vec<u8>; 2], String), String> {
         let mut options: Vec<CString> =
             target.options().into_iter().flat_map(CString::new).collect();
         // Left to cache, NVRTC starts the driver if there is one, and a hit comes with no report.
@@ -109,11 +113,12 @@ impl Library {
             let log = without_terminator(self.fetch(program, &self.log)?);
             let log = String::from_utf8_lossy(&log).trim_end().to_owned();
             self.check(status).map_err(|reason| format!("{reason}\n{log}"))?;
+            let ptx = without_terminator(self.fetch(program, &self.ptx)?);
             let image = match target {
                 Target::Cubin(_) => self.fetch(program, &self.cubin)?,
-                Target::Ptx(_) => without_terminator(self.fetch(program, &self.ptx)?),
+                Target::Ptx(_) => ptx.clone(),
             };
-            Ok((image, log))
+            Ok(([image, ptx], log))
         }
     }
 

@@ -43,6 +43,12 @@ pub enum Target {
 }
 
 impl Target {
+    /// Its compute capability.
+    pub fn architecture(self) -> u32 {
+        let (Self::Cubin(architecture) | Self::Ptx(architecture)) = self;
+        architecture
+    }
+
     /// NVRTC's options. Division, square roots and subnormals follow IEEE 754, as on the CPU.
     pub fn options(self) -> Vec<String> {
         // As in Rust, a product and a sum are rounded apart unless the source fuses them.
@@ -66,12 +72,27 @@ impl fmt::Display for Target {
     }
 }
 
+impl std::str::FromStr for Target {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let target = text.split_once('_').and_then(|(kind, number)| match kind {
+            "sm" => number.parse().ok().map(Self::Cubin),
+            "compute" => number.parse().ok().map(Self::Ptx),
+            _ => None,
+        });
+        target.ok_or_else(|| format!("`{text}` is not an architecture such as sm_80 or compute_80"))
+    }
+}
+
 /// The outcome of compiling one source.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Compiled {
     /// The cubin, or the PTX text with no terminator.
     pub image: Vec<u8>,
+    /// The PTX text that a cubin was assembled from.
+    pub ptx: Vec<u8>,
     /// Warnings, and for a cubin the assembler's report.
     pub log: String,
     /// What each kernel of a cubin uses. Empty for PTX.
@@ -150,8 +171,8 @@ impl Nvrtc {
     /// Compiles a source that includes no headers.
     pub fn compile(&self, source: &str, target: Target) -> Result<Compiled, NvrtcError> {
         let outcome = self.library.compile(source, target);
-        let (image, log) = outcome.map_err(|log| NvrtcError::Compile { target, log })?;
-        Ok(Compiled { image, kernels: report::parse(&log), log })
+        let ([image, ptx], log) = outcome.map_err(|log| NvrtcError::Compile { target, log })?;
+        Ok(Compiled { image, ptx, kernels: report::parse(&log), log })
     }
 }
 

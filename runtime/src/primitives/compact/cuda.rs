@@ -5,7 +5,7 @@ use crate::cuda::{CudaError, Gpu, GpuBlock};
 use crate::primitives::device::{Kernels, WARP, scratch};
 use crate::primitives::{PrimitiveError, prefix_sum};
 
-pub(super) static KERNELS: Kernels =
+pub(in crate::primitives) static KERNELS: Kernels =
     Kernels { text: include_str!("compact.cu"), dtype: DType::Bool };
 /// Flags in one segment, as in the source.
 const SEGMENT: usize = 1024;

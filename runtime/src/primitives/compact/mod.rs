@@ -1,7 +1,7 @@
 //! The ascending indices at which a mask is true, in two steps so that the result fits exactly.
 
 mod cpu;
-mod cuda;
+pub(super) mod cuda;
 #[cfg(test)]
 mod tests;
 

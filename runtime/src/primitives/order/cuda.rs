@@ -7,7 +7,8 @@ use crate::cuda::{CudaError, Gpu};
 use crate::primitives::device::{Kernels, THREADS, scratch};
 use crate::primitives::{PrimitiveError, prefix_sum};
 
-pub(super) static SOURCE: &str = concat!(include_str!("order.cu"), include_str!("radix.cu"));
+pub(in crate::primitives) static SOURCE: &str =
+    concat!(include_str!("order.cu"), include_str!("radix.cu"));
 /// These two match the source.
 const TILE: usize = 2048;
 const MERGE_STEPS: usize = 8;

@@ -1,7 +1,7 @@
 //! Stable sorting and top-k, as indices.
 
 mod cpu;
-mod cuda;
+pub(super) mod cuda;
 mod key;
 mod radix;
 mod select;

@@ -5,7 +5,7 @@ use super::PrefixSum;
 use crate::cuda::{CudaError, Gpu};
 use crate::primitives::device::{Kernels, WARP, scratch};
 
-pub(super) static SOURCE: &str = include_str!("prefix_sum.cu");
+pub(in crate::primitives) static SOURCE: &str = include_str!("prefix_sum.cu");
 
 /// # Safety
 /// As for [`super::prefix_sum`].

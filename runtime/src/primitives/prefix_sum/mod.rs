@@ -1,7 +1,7 @@
 //! Inclusive running sums along one axis.
 
 mod cpu;
-mod cuda;
+pub(super) mod cuda;
 #[cfg(test)]
 mod tests;
 

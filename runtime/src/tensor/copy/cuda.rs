@@ -17,6 +17,10 @@ const WIDEST: usize = 16;
 /// Enough to fill the device many times over; each block then strides over the rest.
 const BLOCKS_PER_MULTIPROCESSOR: usize = 64;
 
+pub(crate) fn sources() -> Vec<String> {
+    [1, 2, 4, 8, WIDEST].map(source).into()
+}
+
 pub(super) fn source(element_bytes: usize) -> String {
     let word = match element_bytes {
         1 => "unsigned char",

@@ -5,6 +5,7 @@ mod cuda;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use cuda::sources as cuda_sources;
 use smallvec::SmallVec;
 
 use super::layout::Layout;

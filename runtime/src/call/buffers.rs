@@ -135,6 +135,10 @@ impl Buffers {
         Some(self.slots.swap_remove(position).1)
     }
 
+    pub(super) fn holds_saved(&self) -> bool {
+        self.slots.iter().any(|(slot, _)| matches!(slot, Slot::Saved(_)))
+    }
+
     pub(super) fn take_items(&mut self, slot: Slot) -> Option<Vec<Buffer>> {
         let position = self.items.iter().position(|(key, _)| *key == slot)?;
         Some(self.items.swap_remove(position).1)

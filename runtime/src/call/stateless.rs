@@ -133,6 +133,9 @@ impl Stateless<'_> {
                 None => DynTensor::zeros(dtype, &shape, device)?,
             });
         }
+        if saves && buffers.holds_saved() {
+            return Err(Error::internal("the forward saves a value that its description lacks"));
+        }
         Ok(results)
     }
 
@@ -178,7 +181,7 @@ impl Stateless<'_> {
             }
         }
         let (device, wanted, watch) = (device.clone(), Wanted::from_slice(wanted), Watch::Nothing);
-        let record = Record { backward, binding, device, buffers, wanted, watch, scope: None };
+        let mut record = Record { backward, binding, device, buffers, wanted, watch, scope: None };
         record.backward(seeds, &mut |_, _, gradient| {
             gradients.push(gradient);
             Ok(())

@@ -131,7 +131,12 @@ impl Formulas<'_> {
             let up = negated(&apply("floor_div", &[texts[0], &negated(texts[1])]));
             apply("select", &[&apply("gt", &[texts[1], "0"]), &down, &up])
         };
+        // Only a call that is refused has a size that overflows, so tests for one are settled.
+        let overflows = texts.contains(&i64::MIN.to_string().as_str());
         Some(match (prim, takes_bools) {
+            (Prim::Eq | Prim::Ne, false) if overflows => (prim == Prim::Ne).to_string(),
+            (Prim::Select, _) if texts[0] == "true" => texts[1].to_owned(),
+            (Prim::Select, _) if texts[0] == "false" => texts[2].to_owned(),
             (Prim::Select | Prim::And | Prim::Or | Prim::Not, true) => apply(prim.name(), &texts),
             (Prim::Cast, _) if takes_bools == (ty == Ty::BOOL) => texts[0].to_owned(),
             (Prim::Cast, true) => apply("select", &[texts[0], "1", "0"]),

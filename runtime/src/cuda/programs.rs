@@ -37,13 +37,16 @@ pub struct Programs {
     programs: Vec<Program>,
     /// The types of the ops' tensors.
     dtypes: Vec<DType>,
+    /// The methods of the frame that their host code calls. Each primitive is one.
+    methods: BTreeSet<&'static str>,
     known: BTreeSet<u128>,
 }
 
 impl Programs {
     /// None so far.
     pub fn new(modes: Modes) -> Self {
-        Self { modes, programs: Vec::new(), dtypes: Vec::new(), known: BTreeSet::new() }
+        let (programs, dtypes, methods, known) = Default::default();
+        Self { modes, programs, dtypes, methods, known }
     }
 
     /// Adds an op, at each combination of the types given for its type parameters.
@@ -52,6 +55,14 @@ impl Programs {
     }
 
     fn add_under(&mut self, folder: &str, op: &Op, types: &[Vec<DType>], with_backward: bool) {
+        let words = || {
+            op.rust()
+                .split(|it: char| !it.is_alphanumeric() && it != '_')
+                .filter(|it| !it.is_empty())
+        };
+        let calls = words().zip(words().skip(1)).filter(|(receiver, _)| *receiver == "frame");
+        self.methods.extend(calls.map(|(_, method)| method));
+
         let mut combinations = vec![Vec::new()];
         for choices in types {
             let extend = |start: &Vec<DType>| {
@@ -137,6 +148,9 @@ impl Programs {
             self.add_under(&format!("opsmith.{}", op.name()), op, &types, with_backward);
         }
         for (name, sources) in hand_written(&used) {
+            if name != "copy" && !self.methods.contains(name) {
+                continue;
+            }
             for (number, source) in sources.into_iter().enumerate() {
                 let hash = source_hash(&source);
                 self.push(format!("opsmith.{name}/{number:02}"), source, vec![hash]);
@@ -194,6 +208,20 @@ mod tests {
         let count =
             |(_, text): &(_, String)| text.lines().filter(|it| it.starts_with("#[op]")).count();
         assert_eq!(sources("rs").iter().map(count).sum::<usize>(), tensor::OPS.len());
+    }
+
+    #[test]
+    fn a_primitive_comes_with_the_ops_that_call_it() {
+        let folders = |op: &str| {
+            let mut programs = Programs::new(Modes::Few);
+            let op = tensor::OPS.iter().find(|it| it.name() == op).unwrap();
+            programs.add(op, &vec![vec![DType::I32]; op.type_params().len()]);
+            let names = programs.for_bundle().into_iter().map(|it| it.name);
+            names.map(|name| name.split('/').next().unwrap().to_owned()).collect::<BTreeSet<_>>()
+        };
+        assert!(folders("neg").iter().eq(["neg", "opsmith.copy"]));
+        let with_filter = ["opsmith.compact", "opsmith.copy"];
+        assert!(folders("true_positions").is_superset(&with_filter.map(String::from).into()));
     }
 
     #[test]

@@ -19,17 +19,19 @@ use crate::DType;
 use crate::cpu::memory::OutOfMemory;
 use crate::cuda::CudaError;
 
-/// Every CUDA source of each primitive, in a process whose tensors have `_dtypes`. The keys and
-/// the terms that an op computes may have any type.
-pub(crate) fn cuda_sources(_dtypes: &[DType]) -> Vec<(&'static str, Vec<String>)> {
-    let at = |text, dtypes: &[DType]| {
+/// Every CUDA source of each primitive, by the name of the frame's method that runs it, for ops whose
+/// tensors have `dtypes`. The keys and the terms that an op computes may have any type.
+pub(crate) fn cuda_sources(dtypes: &[DType]) -> Vec<(&'static str, Vec<String>)> {
+    let at = |text, dtypes: &[DType]| -> Vec<_> {
         dtypes.iter().map(|&dtype| device::Kernels { text, dtype }.source()).collect()
     };
     let computed = [DType::F32, DType::F64, DType::U8, DType::I32, DType::I64];
+    let sums = |dtypes| at(prefix_sum::cuda::SOURCE, dtypes);
     vec![
-        ("order", at(order::cuda::SOURCE, &computed)),
-        ("prefix_sum", at(prefix_sum::cuda::SOURCE, &computed)),
-        ("compact", vec![compact::cuda::KERNELS.source()]),
+        ("prefix_sum", sums(&computed)),
+        ("order", [at(order::cuda::SOURCE, &computed), sums(&[DType::I32])].concat()),
+        ("compact", [vec![compact::cuda::KERNELS.source()], sums(&[DType::I64])].concat()),
+        ("product", product::cuda::sources(dtypes)),
     ]
 }
 

@@ -8,7 +8,7 @@ use crate::sampling::bilinear;
 /// the image.
 #[op::helper]
 fn samples_in_reach<T: Float>(start: T, bin: T, count: T, size: usize) -> (i64, i64) {
-    if count > size as T && bin > 0.0 {
+    if bin > 1.0 {
         let sample_at = |position: T| (position - start) / (bin / count);
         (
             (sample_at(-2.0) - 1.0).max(0.0) as i64,

@@ -100,9 +100,8 @@ impl Describer<'_> {
         let line = match *stmt {
             Stmt::Alloc { buffer, zeroed } => match self.func[buffer].role {
                 Role::Saved(_) => format!("saves {} for the backward", self.shaped(buffer)),
-                Role::Local => {
-                    format!("{} {}", if zeroed { "zeroes" } else { "keeps" }, self.shaped(buffer))
-                }
+                Role::Local | Role::Terms(_) if zeroed => format!("zeroes {}", self.shaped(buffer)),
+                Role::Local => format!("keeps {}", self.shaped(buffer)),
                 _ => return,
             },
             Stmt::Intrinsic(_) => {

@@ -97,7 +97,7 @@ pub enum Role {
     Seed(usize),
     /// The gradient of the parameter at this position. A broadcast group has its full size in it.
     Gradient(usize),
-    /// Stands in for that gradient, in the compute type, when the runtime has yet to sum it.
+    /// Stands in for that gradient, in the compute type, when the runtime has yet to sum or round it.
     Terms(usize),
     /// Inside a [`Custom`] backward, the gradient of that buffer. It needs no `Alloc`.
     GradientOf(BufferId),
@@ -371,7 +371,10 @@ impl Func {
 
     /// Whether a buffer is a list of tensors, each with memory of its own.
     pub fn is_list(&self, buffer: BufferId) -> bool {
-        let (Role::Input(param) | Role::Gradient(param)) = self[buffer].role else { return false };
+        let (Role::Input(param) | Role::Gradient(param) | Role::Terms(param)) = self[buffer].role
+        else {
+            return false;
+        };
         self.signature
             .tensors()
             .any(|(at, tensor)| at == param && matches!(tensor.passing, Passing::List(_)))

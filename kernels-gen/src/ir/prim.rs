@@ -178,7 +178,7 @@ prims! {
     SizeDiv "size_div" 2,
     /// For estimates, on the host: the product, but at most `2^56`.
     CappedMul "capped_mul" 2,
-    /// For launch sizes, on the host: how many parts of a positive size it takes to cover a count.
+    /// For launch sizes, on the host: how many parts of a size, or of 1 if that is more, cover a count.
     PartCount "part_count" 2,
     /// Likewise: the least power of two that is not below it.
     PowerOfTwo "power_of_two" 1,

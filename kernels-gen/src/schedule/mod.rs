@@ -5,6 +5,7 @@ mod broadcast;
 mod collapse;
 pub mod cpu;
 pub mod cuda;
+mod distribute;
 mod lifetimes;
 mod optional;
 mod outline;
@@ -41,7 +42,9 @@ pub fn backward(mut func: Func) -> Plan {
 
 /// Kernels are named after `direction`.
 fn schedule(mut func: Func, direction: &str) -> Plan {
+    ragged::sum_in_gradients(&mut func);
     ragged::flatten_local_lists(&mut func);
+    distribute::scatters(&mut func);
     let guards = optional::guard(&mut func);
     simplify::sink(&mut func.body, &[]);
     let mut steps = outline::outline(&mut func, &guards);
@@ -49,6 +52,7 @@ fn schedule(mut func: Func, direction: &str) -> Plan {
     lifetimes::free_after_last_use(&func, &mut steps);
     let mut steps = for_devices(&mut func, steps, None);
     cuda::round_in_place(&mut func, &mut steps);
+    cpu::leave_zeros_to_kernels(&func, &mut steps);
     name_kernels(&mut steps, direction, &mut [0; 2]);
     Plan { func, steps }
 }

@@ -13,13 +13,15 @@ pub fn guard(func: &mut Func) -> BTreeMap<BufferId, Value> {
         .body
         .iter()
         .filter_map(Stmt::allocated)
-        .filter(|&buffer| matches!(func[buffer].role, Role::Gradient(_)))
+        .filter(|&buffer| matches!(func[buffer].role, Role::Gradient(_) | Role::Terms(_)))
         .count();
     let mut requests: BTreeMap<BufferId, Option<Requests>> = BTreeMap::new();
     for buffer in func.body.iter().filter_map(Stmt::allocated) {
         let own = match func[buffer].role {
             // A backward runs only if some gradient is asked for.
-            Role::Gradient(param) if gradients > 1 => Some(Requests::from([Some(param)])),
+            Role::Gradient(param) | Role::Terms(param) if gradients > 1 => {
+                Some(Requests::from([Some(param)]))
+            }
             Role::Saved(_) => Some(Requests::from([None])),
             Role::Local => Some(Requests::new()),
             _ => None,

@@ -179,7 +179,10 @@ fn arithmetic(facts: &impl Facts, op: Prim, operands: &[Value], ty: Ty) -> Optio
 /// Comparisons that a loop's range decides.
 fn in_range(facts: &impl Facts, op: Prim, operands: &[Value]) -> Option<Simpler> {
     let &[a, b] = operands else { return None };
+    let is_among = |value, prim| facts.operands_of(value, prim).is_some_and(|it| it.contains(&b));
     let holds = match (op, facts.range(a), facts.definition(a)) {
+        (Prim::Ge, Some(Range::Span(start, _)), _) if is_among(start, Prim::Max) => true,
+        (Prim::Lt, Some(Range::Span(_, end)), _) if is_among(end, Prim::Min) => true,
         (Prim::Ge, Some(Range::Over(_)), _) | (Prim::Ge, _, Some(Expr::Query(Query::Size(_)))) => {
             facts.integer(b)? <= 0
         }

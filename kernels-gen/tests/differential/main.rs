@@ -58,12 +58,29 @@ fn ops_that_once_failed_keep_their_meaning() {
 
 #[test]
 fn random_ops_keep_their_meaning() {
-    let seeds = std::env::var("OPSMITH_FUZZ_SEEDS").unwrap_or_else(|_| "0..120".to_owned());
+    check_random(generate::op, "0..120");
+}
+
+#[test]
+fn random_samplers_keep_their_meaning() {
+    let tally = check_random(generate::samplers::op, "0..60");
+    for schedule in [
+        "lanes across a free axis",
+        "lanes across a free axis, repacked",
+        "positions shared by a tile of a free axis",
+        "lanes across windows",
+    ] {
+        assert!(tally.contains_key(schedule), "no case reached \"{schedule}\"");
+    }
+}
+
+fn check_random(op: fn(u64) -> String, usual_seeds: &str) -> Tally {
+    let seeds = std::env::var("OPSMITH_FUZZ_SEEDS").unwrap_or_else(|_| usual_seeds.to_owned());
     let (start, end) = seeds.split_once("..").expect("a range, such as 0..5000");
     let (mut tally, mut failures) = (Tally::new(), Tally::new());
     let library = Library::parse(generate::CALLEES);
     for seed in start.parse::<u64>().unwrap()..end.parse().unwrap() {
-        let (source, cases) = (library.link(&generate::op(seed)), seed * 8..seed * 8 + CASES[1]);
+        let (source, cases) = (library.link(&op(seed)), seed * 8..seed * 8 + CASES[1]);
         let Err(failure) = check(&source, cases.clone(), &mut tally) else { continue };
         // Constants that happen to make a divisor zero are the one mistake that a random op may hold.
         if failure.detail == "this divides by zero" {
@@ -83,4 +100,5 @@ fn random_ops_keep_their_meaning() {
     }
     println!("{tally:#?}");
     assert!(failures.is_empty(), "{failures:#?}");
+    tally
 }

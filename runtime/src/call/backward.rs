@@ -64,7 +64,9 @@ impl Record {
             self.binding.interface.tensors().filter(|&(param, _)| self.wanted[param])
         {
             let (slot, dtype) = (Slot::Gradient(param), self.binding.dtype(tensor.ty));
-            let mut items = self.buffers.take_items(slot).map(Vec::into_iter);
+            let items = self.buffers.take_items(slot);
+            let mut items =
+                items.or_else(|| self.buffers.take_items(Slot::Terms(param))).map(Vec::into_iter);
             for item in 0..self.binding.items(param) {
                 let shape = self.binding.input_shape(param, item);
                 let gradient = match items.as_mut().map_or_else(

@@ -174,7 +174,7 @@ impl<'a> Frame<'a> {
         let mut summed_tails = 0;
         if let Slot::Gradient(param) | Slot::Terms(param) = slot {
             if self.binding.interface.is_list(param) {
-                return self.alloc_items(param, dtype, zeroed);
+                return self.alloc_items(slot, param, dtype, zeroed);
             }
             summed_tails = self.summed_tails(param, extents);
         }
@@ -186,13 +186,13 @@ impl<'a> Frame<'a> {
         Ok(())
     }
 
-    fn alloc_items(&mut self, param: usize, dtype: DType, zeroed: bool) -> Result<()> {
+    fn alloc_items(&mut self, slot: Slot, param: usize, dtype: DType, zeroed: bool) -> Result<()> {
         let item = |item| {
             let count = Layout::dense(&self.binding.gradient_shape(param, item, 0))?.count();
             self.new_buffer((Slot::Gradient(param), item), dtype, count, zeroed)
         };
         let items = (0..self.binding.items(param)).map(item).collect::<Result<_>>()?;
-        self.buffers.put_items(Slot::Gradient(param), items, self.device).map(drop)
+        self.buffers.put_items(slot, items, self.device).map(drop)
     }
 
     fn summed_tails(&self, param: usize, extents: &[i64]) -> u32 {

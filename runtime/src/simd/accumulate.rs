@@ -5,7 +5,7 @@
 
 #![allow(missing_docs, clippy::new_without_default)]
 
-use super::{Active, Lane, One, Simd, V};
+use super::{Active, First, Lane, One, Simd, V};
 
 /// Combines all lanes of `$value` pairwise with the method `$combine`.
 macro_rules! fold_lanes {
@@ -179,6 +179,17 @@ macro_rules! extremes {
                 self.best = wins.select(value, self.best);
                 self.position = wins.select(V::int(position), self.position);
                 self.empty = self.empty.and(active.mask().not());
+            }
+
+            /// The lane that wins among the first few of one vector.
+            #[inline(always)]
+            pub fn lane_of(value: V<S, C>, active: First) -> i64 {
+                let value = Active::<S>::keep(active, value, V::$worst());
+                let mut winners = value.is_nan().bits();
+                if winners == 0 {
+                    winners = value.eq(fold_lanes!(value, $better).splat()).bits();
+                }
+                winners.trailing_zeros().into()
             }
 
             /// The position that each lane's winner was pushed with.

@@ -12,6 +12,13 @@ pub fn parts(start: i64, end: i64, head: i64, width: i64) -> (i64, i64, i64) {
     (head as i64, start.wrapping_add(length.wrapping_sub(tail) as i64), tail as i64)
 }
 
+/// The lanes of a range that is not empty and fits one vector.
+#[inline(always)]
+pub fn one_vector<S: super::Simd>(start: i64, end: i64) -> Option<super::First> {
+    let length = end.wrapping_sub(start) as usize;
+    if start < end && length <= S::LANES { Some(super::First(length)) } else { None }
+}
+
 /// `lanes!(S, start..end, |i, active| { .. })` runs the body with `All` for each whole vector of
 /// `i64` positions from `i` on, then a second copy of it with `First` for what is left. With
 /// `head = n,` after the range, that copy first takes `n` positions, fewer than a vector.

@@ -85,7 +85,7 @@ impl<S: Simd, C: Lane> V<S, C> {
         }
     }
 
-    /// Lane `i` is `ptr[i * stride]`.
+    /// Lane `i` is `ptr[i * stride]`. What lies between two active lanes must be readable too.
     #[inline(always)]
     pub unsafe fn load_strided<T: Element<Compute = C>>(
         ptr: *const T,
@@ -94,7 +94,14 @@ impl<S: Simd, C: Lane> V<S, C> {
     ) -> Self {
         // SAFETY: the caller's promise.
         unsafe {
-            if !S::FREE_MASKS && active.is_all() {
+            if stride == 1 {
+                active.load(ptr)
+            } else if const { Self::shuffles(2) } && stride == 2 && active.is_all() {
+                // The element after the last lane's may not be there.
+                let rest = Self::load(part::<S, _>(ptr, 1), First(S::LANES - 1));
+                let (first, zero) = (S::load(ptr).to_words(), V::int(0));
+                Self::from_words(S::to_columns([first, rest.to_words(), zero, zero], 2)[0])
+            } else if !S::FREE_MASKS && active.is_all() {
                 S::load_strided(ptr, stride)
             } else {
                 S::gather(ptr, multiples(stride), active.mask())

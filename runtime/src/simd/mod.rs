@@ -47,7 +47,7 @@ pub use dispatch::{CpuKernel, Kernel, KernelFn, Task};
 pub use divisor::Divisor;
 pub use lane::Lane;
 pub use level::SimdLevel;
-pub use loops::parts;
+pub use loops::{one_vector, parts};
 pub use memory::{prefetch, stream_fence};
 pub use one::One;
 pub use register::Simd;

@@ -3,6 +3,10 @@
 use super::{All, One, Simd, V, element};
 use crate::Element;
 
+/// A tile of up to this many elements is taken to be in the cache, or fetched by its kernel.
+#[cfg(target_arch = "x86_64")]
+const CACHED: i64 = 48 * 64;
+
 /// Copies `from[row][column]` to `to[column][row]`. Each side is given as the addresses of its
 /// first two rows.
 ///
@@ -17,6 +21,14 @@ pub unsafe fn transpose<S: Simd, A: Element, B: Element<Compute = A::Compute>>(
     columns: i64,
 ) {
     let (from, to) = ((from[0], pitch(from)), (to[0], pitch(to)));
+    #[cfg(target_arch = "x86_64")]
+    if const { S::LANES > 1 && size_of::<A::Compute>() >= 4 }
+        && rows.min(columns) >= 8
+        && (const { size_of::<A>() != 4 || size_of::<B>() != 4 } || rows * columns > CACHED)
+    {
+        // SAFETY: the caller's promise, and every vector level has AVX2.
+        return unsafe { super::avx2::by_squares(from, to, rows, columns) };
+    }
     // SAFETY: the caller's promise. Types of one size and compute type are the same.
     unsafe {
         if const { S::LANES == 1 || size_of::<A>() != 4 || size_of::<B>() != 4 }

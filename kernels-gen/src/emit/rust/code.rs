@@ -41,6 +41,7 @@ const RESERVED: &[&str] = &[
     "lane",
     "transpose",
     "parts",
+    "one_vector",
     "unaligned",
     "old",
 ];

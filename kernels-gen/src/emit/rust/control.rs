@@ -15,8 +15,9 @@ impl Code<'_> {
             match stmt {
                 Stmt::Let(value, expr) => self.define(*value, expr),
                 Stmt::Store(store) => self.store(store, block),
-                Stmt::For(each) if self.transpose(each).is_some() => {}
+                Stmt::For(each) if self.lanes.is_none() && self.transpose(each).is_some() => {}
                 Stmt::For(each) if self.stretched_run(each).is_some() => {}
+                Stmt::For(each) if self.short_search(each).is_some() => {}
                 Stmt::For(each) => self.each(each),
                 Stmt::Repeat(repeat) => self.repeat(repeat),
                 Stmt::If(branch) if self.varies(branch.condition) => self.masked_branch(branch),
@@ -39,10 +40,14 @@ impl Code<'_> {
         }
     }
 
-    fn each(&mut self, each: &Loop) {
-        let form = if self.vector_loops.contains(&each.var) { Form::Lanes } else { Form::One };
+    pub(super) fn each(&mut self, each: &Loop) {
+        let is_vector = self.vector_loops.contains(&each.var);
+        // Inside a vector loop, each lane has a fold of its own.
+        let forms = each.folds.iter().map(|fold| is_vector || self.varies(fold.result));
+        let forms: Vec<_> =
+            forms.map(|lanes| if lanes { Form::Lanes } else { Form::One }).collect();
         let mut accumulators = Vec::new();
-        for fold in &each.folds {
+        for (fold, &form) in each.folds.iter().zip(&forms) {
             let name = self.fresh(&format!("{:?}", fold.monoid));
             let level = if form == Form::Lanes { "S" } else { "One" };
             self.line(format!(
@@ -52,12 +57,12 @@ impl Code<'_> {
             ));
             accumulators.push(name);
         }
-        let exit = self.may_end_early(each).then(|| self.fresh("settled"));
+        let may_end_early = self.lanes.is_none() && self.may_end_early(each);
+        let exit = may_end_early.then(|| self.fresh("settled"));
         exit.iter().for_each(|label| self.line(format!("'{label}: {{")));
         let range = self.range(each.range);
-        let var =
-            self.declare(each.var, if form == Form::Lanes { Form::Stepping } else { Form::Plain });
-        if form == Form::Lanes {
+        let var = self.declare(each.var, if is_vector { Form::Stepping } else { Form::Plain });
+        if is_vector {
             let copies = if cost(&each.body) <= WORTH_TWO_COPIES { "lanes" } else { "lanes_once" };
             self.lanes = Some((Variation::new(self.whole, each.var), "active".to_owned()));
             let head =
@@ -68,28 +73,33 @@ impl Code<'_> {
         }
         self.block(&each.body);
         self.fetch_ahead(each);
-        for (fold, name) in each.folds.iter().zip(&accumulators) {
+        for ((fold, name), &form) in each.folds.iter().zip(&accumulators).zip(&forms) {
             let position =
                 if fold.monoid.gives_position() { format!("{var}, ") } else { String::new() };
             self.line(format!(
                 "{name}.push({}, {position}{});",
                 self.get(fold.term, form),
-                self.active()
+                if is_vector { self.active() } else { "All".to_owned() }
             ));
         }
         if let Some(label) = &exit {
-            self.line(format!("if {} {{ break '{label}; }}", self.is_settled(each.folds[0], form)));
+            self.line(format!(
+                "if {} {{ break '{label}; }}",
+                self.is_settled(each.folds[0], forms[0])
+            ));
         }
-        self.lanes = None;
-        self.line(if form == Form::Lanes { "});" } else { "}" });
+        self.lanes.take_if(|_| is_vector);
+        self.line(if is_vector { "});" } else { "}" });
         exit.iter().for_each(|_| self.line("}"));
         for (fold, accumulator) in each.folds.iter().zip(accumulators) {
             let form = self.form_of(fold.result);
             let name = self.declare(fold.result, form);
-            self.line(format!(
-                "let {name} = {accumulator}.across(){};",
-                if form == Form::Plain { ".get()" } else { "" }
-            ));
+            let result = match form {
+                Form::Lanes => "lanes()",
+                Form::Plain => "across().get()",
+                _ => "across()",
+            };
+            self.line(format!("let {name} = {accumulator}.{result};"));
         }
     }
 

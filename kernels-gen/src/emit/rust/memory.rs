@@ -271,7 +271,8 @@ impl Code<'_> {
     pub fn head_length(&mut self, each: &Loop) -> Option<String> {
         let streams = self.streams.filter(|_| each.folds.is_empty())?;
         let is_streamed = |stmt: &Stmt| matches!(stmt, Stmt::Store(store) if store.write == Write::Once && self.func.may_stream(store.buffer));
-        let store = routes(&each.body, is_streamed).first()?.store()?;
+        let first = routes(&each.body, is_streamed).into_iter().next()?;
+        let store = first.store().filter(|_| first.loops().next().is_none())?;
         if self.lanes.as_ref()?.0.access_stride(self.func, store.buffer, &store.index)
             != Stride::Literal(1)
         {

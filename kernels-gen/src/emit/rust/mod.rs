@@ -11,6 +11,7 @@ mod memory;
 mod ranges;
 mod runs;
 mod scalar;
+mod search;
 mod transpose;
 
 use proc_macro2::TokenStream;

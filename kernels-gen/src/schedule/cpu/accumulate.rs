@@ -1,10 +1,11 @@
 //! Shares out a nest whose positions add to the same elements, so that each element gets its terms
 //! in one order however many threads there are.
 
-use super::{block_of, estimate, hoist, independent, launch};
+use super::clear::Fill;
+use super::{block_of, estimate, hoist, independent, launch, launch_with};
 use crate::ir::{
-    BufferId, Builder, Expr, Extent, Func, Loop, Monoid, Prim, Query, Range, Repeat, Stmt, Ty,
-    Value, Write, block_at, for_each_stmt, for_each_stmt_mut, routes,
+    Block, BufferId, Builder, Expr, Extent, Func, Loop, Monoid, Prim, Query, Range, Repeat, Stmt,
+    Ty, Value, Write, block_at, for_each_stmt, for_each_stmt_mut, routes,
 };
 use crate::plan::{Nest, Step};
 use crate::schedule::analysis::owners;
@@ -15,6 +16,9 @@ use crate::schedule::{collapse, on_host};
 const ROWS_PER_PART: (i64, i64) = (16, 256);
 /// Less work than this is not worth having every thread read every index.
 const SHARED_WORK: i64 = 1 << 20;
+/// A copy of a scatter's target is worth clearing and summing for this many updates of each element.
+const UPDATES_PER_ELEMENT: i64 = 8;
+const MOST_COPIES: i64 = 16;
 
 pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
     let owners = owners(nest);
@@ -35,15 +39,100 @@ pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
             && !(is_pointwise && nest.grid.last().is_some_and(|last| last.0 == var))
     };
     let (grid, serial): (Vec<_>, Vec<_>) = nest.grid.iter().partition(|each| is_parallel(each));
-    let mut kernel = hoist(
-        func,
-        &Nest { grid, body: Nest { grid: serial, body: nest.body.clone() }.to_block() },
-    );
-    kernel.notes.push("updates in order");
     let mut steps = Vec::new();
-    by_destination(func, &mut kernel, nest, &mut steps);
-    steps.extend(launch(func, kernel, nest, true));
+    let crowded = match shared[..] {
+        [buffer] if is_pointwise => in_copies(func, nest, buffer, [&grid, &serial], &mut steps),
+        _ => None,
+    };
+    let body = Nest { grid: serial, body: nest.body.clone() }.to_block();
+    let mut kernel = hoist(func, &Nest { grid, body });
+    kernel.notes.push("updates in order");
+    let mut ordered = Vec::new();
+    let share = by_destination(func, &mut kernel, nest, &mut ordered);
+    let fills = Fill::by_owners(func, &kernel, nest, share);
+    ordered.extend(launch_with(func, kernel, nest, |launch| launch.fills = fills));
+    match crowded {
+        Some((condition, copied)) => steps.push(Step::If { condition, arms: [copied, ordered] }),
+        None => steps.append(&mut ordered),
+    }
     steps
+}
+
+/// The variant for many additions to each element: a few blocks of them each add to a copy of the
+/// target. `grid` are the loops that own it. `steps` then define the host's condition for that.
+fn in_copies(
+    func: &mut Func,
+    nest: &Nest,
+    buffer: BufferId,
+    [grid, serial]: [&[(Value, Extent)]; 2],
+    steps: &mut Vec<Step>,
+) -> Option<(Value, Vec<Step>)> {
+    let is_other = |stmt: &Stmt| matches!(stmt, Stmt::Store(it) if it.buffer != buffer || it.write != Write::Add);
+    let (&(var, extent), inner) = serial.split_first()?;
+    if func.is_list(buffer) || nest.body.iter().any(|stmt| stmt.any(is_other)) {
+        return None;
+    }
+    let (condition, parts, size) = on_host(func, steps, |host| {
+        let [updates, owned] = [&nest.grid, grid].map(|it| host.product(it.iter().map(|it| it.1)));
+        let elements = host.product(host.func[buffer].shape.clone());
+        let (least, work) = (
+            host.with(Prim::Mul, elements, UPDATES_PER_ELEMENT),
+            estimate::work(host, &nest.to_block()),
+        );
+        let room = host.prim(Prim::Div, [updates, least]);
+        let room = host.with(Prim::Min, room, MOST_COPIES);
+        // The greatest power of two within that, so that the usual counts of threads share them evenly.
+        let above = host.with(Prim::Add, room, 1);
+        let above = host.prim(Prim::PowerOfTwo, [above]);
+        let parts = host.with(Prim::Div, above, 2);
+        let tests = [
+            host.with(Prim::Gt, parts, 1),
+            host.with(Prim::Lt, owned, MOST_COPIES),
+            host.with(Prim::Ge, work, SHARED_WORK),
+        ];
+        (host.combine(Prim::And, tests), parts, host.size(extent))
+    });
+    let mut copied = Vec::new();
+    let (length, copy) = on_host(func, &mut copied, |host| {
+        (host.div_ceil(size, parts), copies_of(host, buffer, Extent::Value(parts)))
+    });
+    let mut builder = Builder::new(func);
+    let part = builder.func.new_value(Ty::I64, Some("part"));
+    let range = block_of(&mut builder, part, length, size);
+    let body =
+        Nest { grid: inner.to_vec(), body: into_copies(nest, &[(buffer, copy)], part) }.to_block();
+    builder.push(Stmt::For(Loop { var, range, body, folds: Vec::new() }));
+    let grid = grid.iter().copied().chain([(part, Extent::Value(parts))]).collect();
+    let parted = Nest { grid, body: builder.take() };
+    let mut kernel = hoist(func, &parted);
+    kernel.notes.push("blocks of updates add to copies of the target");
+    let fills = Fill::by_owners(func, &kernel, &parted, None);
+    copied.extend(launch_with(func, kernel, nest, |launch| launch.fills = fills));
+    add_copies(func, buffer, copy, &mut copied);
+    Some((condition?, copied))
+}
+
+/// Allocates zeroed copies of a buffer, as one with a first axis of `parts`.
+fn copies_of(host: &mut Builder, buffer: BufferId, parts: Extent) -> BufferId {
+    let whole = host.func[buffer].clone();
+    let shape = [parts].into_iter().chain(whole.shape).collect();
+    let copy = host.local(&format!("{}_parts", whole.name), whole.ty, shape);
+    host.alloc(copy, true);
+    copy
+}
+
+/// The nest's body, with its stores to each buffer sent to this `part` of its copies.
+fn into_copies(nest: &Nest, copies: &[(BufferId, BufferId)], part: Value) -> Block {
+    let mut body = nest.body.clone();
+    for_each_stmt_mut(&mut body, &mut |stmt| {
+        if let Stmt::Store(store) = stmt
+            && let Some(&(_, copy)) = copies.iter().find(|(buffer, _)| *buffer == store.buffer)
+        {
+            store.buffer = copy;
+            store.index.insert(0, part);
+        }
+    });
+    body
 }
 
 /// Whether every addition to `buffer` is at a literal position or follows an inner loop.
@@ -72,33 +161,13 @@ fn in_parts(func: &mut Func, nest: &Nest, buffers: &[BufferId]) -> Vec<Step> {
         let length = host.with(Prim::Max, length, ROWS_PER_PART.0);
         let length = host.with(Prim::Min, length, ROWS_PER_PART.1);
         let parts = Extent::Value(host.div_ceil(rows, length));
-        let copies: Vec<_> = buffers
-            .iter()
-            .map(|&buffer| {
-                let whole = host.func[buffer].clone();
-                let copy = host.local(
-                    &format!("{}_parts", whole.name),
-                    whole.ty,
-                    [parts].into_iter().chain(whole.shape).collect(),
-                );
-                host.alloc(copy, true);
-                (buffer, copy)
-            })
-            .collect();
+        let copies: Vec<_> = buffers.iter().map(|&it| (it, copies_of(host, it, parts))).collect();
         (sizes, rows, length, parts, copies)
     });
 
     let mut builder = Builder::new(func);
     let part = builder.func.new_value(Ty::I64, Some("part"));
-    let mut body = nest.body.clone();
-    for_each_stmt_mut(&mut body, &mut |stmt| {
-        if let Stmt::Store(store) = stmt
-            && let Some(&(_, copy)) = copies.iter().find(|(buffer, _)| *buffer == store.buffer)
-        {
-            store.buffer = copy;
-            store.index.insert(0, part);
-        }
-    });
+    let body = into_copies(nest, &copies, part);
     let range = block_of(&mut builder, part, length, rows);
     builder.each(range, |builder, mut row| {
         for (depth, (&(var, _), &size)) in nest.grid.iter().zip(&sizes).enumerate().rev() {
@@ -121,46 +190,63 @@ fn in_parts(func: &mut Func, nest: &Nest, buffers: &[BufferId]) -> Vec<Step> {
     kernel.notes.push("partial sums for each block of rows");
     steps.extend(launch(func, kernel, nest, true));
 
-    for (buffer, copy) in copies {
-        let mut builder = Builder::new(func);
-        builder.each_element(
-            buffer,
-            &vec![None; builder.func[buffer].shape.len()],
-            &mut |builder, index| {
-                let total = builder.fold(Monoid::Sum, Range::Over(parts), |builder, part| {
-                    builder.load(copy, [part].into_iter().chain(index.clone()).collect())
-                });
-                builder.store(buffer, index, total, Write::Add);
-            },
-        );
-        let mut totals = Nest { grid: Vec::new(), body: builder.take() };
-        peel(&mut totals);
-        let totals = on_host(func, &mut steps, |host| collapse::adjacent_loops(host, &totals));
-        steps.extend(independent(func, &totals));
-        steps.push(Step::Free(copy));
-    }
+    copies.into_iter().for_each(|(buffer, copy)| add_copies(func, buffer, copy, &mut steps));
     steps
+}
+
+/// Adds the sum of a buffer's copies to it, and frees them.
+fn add_copies(func: &mut Func, buffer: BufferId, copy: BufferId, steps: &mut Vec<Step>) {
+    let parts = func[copy].shape[0];
+    let mut builder = Builder::new(func);
+    builder.each_element(
+        buffer,
+        &vec![None; builder.func[buffer].shape.len()],
+        &mut |builder, index| {
+            let total = builder.fold(Monoid::Sum, Range::Over(parts), |builder, part| {
+                builder.load(copy, [part].into_iter().chain(index.clone()).collect())
+            });
+            builder.store(buffer, index, total, Write::Add);
+        },
+    );
+    let mut totals = Nest { grid: Vec::new(), body: builder.take() };
+    peel(&mut totals);
+    let totals = on_host(func, steps, |host| collapse::adjacent_loops(host, &totals));
+    steps.extend(independent(func, &totals));
+    steps.push(Step::Free(copy));
+}
+
+/// A thread's part of a scatter's target.
+pub struct Share {
+    pub axis: usize,
+    /// Computes the range from the last loop of the grid.
+    pub bounds: Block,
+    pub range: Range,
 }
 
 /// If whole rows go to computed places, each thread takes the rows that land in its share of the
 /// destination and passes over the rest.
-fn by_destination(func: &mut Func, kernel: &mut super::Kernel, nest: &Nest, steps: &mut Vec<Step>) {
-    let [route] = &routes(&kernel.body, |stmt| matches!(stmt, Stmt::Store(_)))[..] else { return };
-    let (Some(store), Some(depth)) =
-        (route.store(), (0..route.depth()).rfind(|&depth| route.at(depth).as_loop().is_some()))
-    else {
-        return;
+fn by_destination(
+    func: &mut Func,
+    kernel: &mut super::Kernel,
+    nest: &Nest,
+    steps: &mut Vec<Step>,
+) -> Option<Share> {
+    let [route] = &routes(&kernel.body, |stmt| matches!(stmt, Stmt::Store(_)))[..] else {
+        return None;
     };
+    let store = route.store()?;
+    let depth = (0..route.depth()).rfind(|&depth| route.at(depth).as_loop().is_some())?;
     let mut computed = Vec::new();
     (0..=depth)
         .flat_map(|outer| &route.blocks[outer][..route.turns[outer].at])
         .filter(|stmt| !matches!(stmt, Stmt::Let(_, Expr::Literal(_))))
         .for_each(|stmt| stmt.results(|value| computed.push(value)));
-    let Some(axis) = store.index.iter().position(|position| computed.contains(position)) else {
-        return;
-    };
-    if route.at(depth).has_check() || route.loops().any(|each| !each.folds.is_empty()) {
-        return;
+    let axis = store.index.iter().position(|position| computed.contains(position))?;
+    if route.at(depth).has_check()
+        || route.loops().any(|each| !each.folds.is_empty())
+        || func.is_ragged(func[store.buffer].shape[axis])
+    {
+        return None;
     }
     let (place, extent, turns) =
         (store.index[axis], func[store.buffer].shape[axis], route.turns[..=depth].to_vec());
@@ -187,7 +273,8 @@ fn by_destination(func: &mut Func, kernel: &mut super::Kernel, nest: &Nest, step
     let row = block.remove(turns[depth].at);
     builder.when(is_own, |builder| builder.push(row));
     block.splice(turns[depth].at..turns[depth].at, builder.take());
-    kernel.body.splice(0..0, bounds);
+    kernel.body.splice(0..0, bounds.clone());
     kernel.grid.push((share, Extent::Value(shares)));
     kernel.notes.push("threads share the destination");
+    Some(Share { axis, bounds, range })
 }

@@ -9,7 +9,7 @@ use super::tiles::{self, Tiler};
 use super::{Kernel, estimate};
 use crate::ir::{
     Block, Branch, BufferId, Builder, Expr, Fold, Func, Limit, Literal, Loop, Monoid, Prim, Query,
-    Range, Repeat, Stmt, Value, Write, any_stmt,
+    Range, Repeat, Stmt, Store, Value, Write, any_stmt,
 };
 use crate::plan::{Nest, Step};
 use crate::schedule::analysis::Variation;
@@ -89,29 +89,33 @@ pub fn tile(func: &mut Func, mut kernel: Kernel, steps: &mut Vec<Step>) -> Kerne
 
 impl Tiler {
     pub(super) fn block(&mut self, builder: &mut Builder, block: Block) {
+        self.block_into(builder, block, None);
+    }
+
+    /// `total` names a sum of the block that goes straight to the column of the loop around it.
+    fn block_into(
+        &mut self,
+        builder: &mut Builder,
+        block: Block,
+        total: Option<(Value, BufferId)>,
+    ) {
         let mut stretch = Vec::new();
-        for mut stmt in block {
-            if stmt.has_loop() {
-                self.stretch(builder, std::mem::take(&mut stretch));
+        for stmt in block {
+            if !stmt.has_loop() || !self.varies(&stmt) {
+                self.sort(builder, stmt, &mut stretch);
+                continue;
             }
+            self.stretch(builder, std::mem::take(&mut stretch));
             match stmt {
-                Stmt::For(each) => self.each(builder, each),
+                Stmt::For(each) => self.each(builder, each, total),
                 Stmt::Repeat(repeat) => {
                     let blocks = repeat
                         .blocks
                         .map(|inner| builder.nested(|builder| self.block(builder, inner)).0);
                     builder.push(Stmt::Repeat(Repeat { blocks, ..repeat }));
                 }
-                Stmt::If(ref mut branch) if branch.arms.iter().flatten().any(Stmt::has_loop) => {
-                    let arms = std::mem::take(&mut branch.arms)
-                        .map(|arm| builder.nested(|builder| self.block(builder, arm)).0);
-                    builder.push(Stmt::If(Branch {
-                        condition: branch.condition,
-                        arms,
-                        merges: Vec::new(),
-                    }));
-                }
-                _ => self.sort(builder, stmt, &mut stretch),
+                Stmt::If(branch) => self.branch(builder, branch),
+                other => self.sort(builder, other, &mut stretch),
             }
         }
         self.stretch(builder, stretch);
@@ -123,59 +127,99 @@ impl Tiler {
         self.stretch(builder, stretch);
     }
 
-    fn each(&mut self, builder: &mut Builder, each: Loop) {
+    fn branch(&mut self, builder: &mut Builder, branch: Branch) {
+        let Branch { condition, mut arms, merges } = branch;
+        for merge in merges {
+            let buffer = self.column(builder, merge.result);
+            for (arm, value) in arms.iter_mut().zip(merge.from) {
+                arm.push(Stmt::Store(Store {
+                    buffer,
+                    index: Vec::new(),
+                    value,
+                    write: Write::Once,
+                }));
+            }
+            self.keep(merge.result, buffer);
+        }
+        let arms = arms.map(|arm| builder.nested(|builder| self.block(builder, arm)).0);
+        builder.push(Stmt::If(Branch { condition, arms, merges: Vec::new() }));
+    }
+
+    fn each(&mut self, builder: &mut Builder, each: Loop, total: Option<(Value, BufferId)>) {
+        let inner =
+            window_sum(&each).filter(|_| each.body.last().is_some_and(|it| self.varies(it)));
         let Loop { var, range, mut body, folds } = each;
         let (start, end) = builder.ends(range);
-        // For each fold its result, and beside it a sum's open block or the best term so far.
+        let given = |fold: &Fold| total.filter(|total| total.0 == fold.result).map(|total| total.1);
+        // For each fold its result, and beside it a sum's finished blocks or the best term so far.
         let states: Vec<_> = folds
             .iter()
-            .map(|&fold| (fold, self.column(builder, fold.result), self.column(builder, fold.term)))
+            .map(|fold| {
+                let result = given(fold).unwrap_or_else(|| self.column(builder, fold.result));
+                (*fold, result, self.column(builder, fold.term))
+            })
             .collect();
         self.across(builder, |builder| {
-            for &(fold, result, open) in &states {
-                let first = builder
+            for &(fold, result, best) in states.iter().filter(|state| given(&state.0).is_none()) {
+                let mut first = builder
                     .define(builder.func[fold.term].ty, Expr::Literal(identity(fold.monoid)));
-                builder.store(open, Vec::new(), first, Write::Once);
-                builder.store(
-                    result,
-                    Vec::new(),
-                    if fold.monoid.gives_position() { start } else { first },
-                    Write::Once,
-                );
+                if fold.monoid.gives_position() {
+                    builder.store(best, Vec::new(), first, Write::Once);
+                    first = start;
+                }
+                builder.store(result, Vec::new(), first, Write::Once);
             }
         });
+        let pushed = states.iter().filter(|_| inner.is_none());
         body.extend(
-            builder.nested(|builder| states.iter().for_each(|&state| push(builder, state, var))).0,
+            builder.nested(|builder| pushed.for_each(|&state| push(builder, state, var))).0,
         );
 
         let sums: Vec<_> = states.iter().filter(|(fold, ..)| fold.monoid == Monoid::Sum).collect();
-        let run = |this: &mut Self, builder: &mut Builder, range| {
-            let (body, ()) = builder.nested(|builder| this.block(builder, body));
-            builder.push(Stmt::For(Loop { var, range, body, folds: Vec::new() }));
-        };
-        if sums.is_empty() {
-            run(self, builder, range);
-        } else {
-            let (length, block, zero) =
-                (builder.prim(Prim::Sub, [end, start]), builder.int(SUM_BLOCK), builder.int(0));
-            let blocks = builder.div_ceil(length, block);
-            builder.each(Range::Span(zero, blocks), |builder, at| {
-                let first = builder.scale_add(at, block, start);
-                let after = builder.prim(Prim::Add, [first, block]);
-                let range = Range::Span(first, builder.prim(Prim::Min, [after, end]));
-                run(self, builder, range);
-                self.across(builder, |builder| {
-                    sums.iter().for_each(|&&(_, total, open)| carry(builder, total, open))
+        let for_sums =
+            |this: &mut Self, builder: &mut Builder, test, step: fn(&mut Builder, _, _)| {
+                builder.when(test, |builder| {
+                    this.across(builder, |builder| {
+                        sums.iter().for_each(|sum| step(builder, sum.2, sum.1))
+                    });
                 });
-            });
-        }
+            };
+        let length = builder.prim(Prim::Sub, [end, start]);
+        let is_long = builder.with(Prim::Gt, length, SUM_BLOCK);
+        for_sums(self, builder, is_long, |builder, total, _| {
+            let zero = builder.define(builder.func[total].ty, Expr::Literal(Literal::Int(0)));
+            builder.store(total, Vec::new(), zero, Write::Once);
+        });
+        let (body, ()) = builder.nested(|builder| {
+            let done = builder.prim(Prim::Sub, [var, start]);
+            let in_block = builder.with(Prim::Rem, done, SUM_BLOCK);
+            let is_new_block = builder.with(Prim::Eq, in_block, 0);
+            let carries = builder.prim(Prim::And, [is_long, is_new_block]);
+            for_sums(self, builder, carries, carry);
+            self.block_into(builder, body, inner.map(|sum| (sum, states[0].1)));
+        });
+        builder.push(Stmt::For(Loop { var, range, body, folds: Vec::new() }));
+        for_sums(self, builder, is_long, |builder, total, open| {
+            let parts = [total, open].map(|column| builder.load(column, Vec::new()));
+            let sum = builder.prim(Prim::Add, parts);
+            builder.store(open, Vec::new(), sum, Write::Once);
+        });
         for (fold, result, _) in states {
             self.keep(fold.result, result);
         }
     }
 }
 
-fn identity(monoid: Monoid) -> Literal {
+/// The inner sum, if a loop only sums what an inner loop sums over a window.
+fn window_sum(each: &Loop) -> Option<Value> {
+    let (inner, _) = each.body.split_last()?;
+    let inner = inner.as_loop().filter(|inner| matches!(inner.range, Range::Span(..)))?;
+    let (&[outer], &[inner]) = (&each.folds[..], &inner.folds[..]) else { return None };
+    ([outer.monoid, inner.monoid] == [Monoid::Sum; 2] && outer.term == inner.result)
+        .then_some(inner.result)
+}
+
+pub fn identity(monoid: Monoid) -> Literal {
     match monoid {
         Monoid::Sum => Literal::Int(0),
         Monoid::Prod => Literal::Int(1),
@@ -184,9 +228,8 @@ fn identity(monoid: Monoid) -> Literal {
     }
 }
 
-fn push(builder: &mut Builder, (fold, result, open): (Fold, BufferId, BufferId), position: Value) {
-    let running =
-        if fold.monoid == Monoid::Sum || fold.monoid.gives_position() { open } else { result };
+fn push(builder: &mut Builder, (fold, result, best): (Fold, BufferId, BufferId), position: Value) {
+    let running = if fold.monoid.gives_position() { best } else { result };
     let so_far = builder.load(running, Vec::new());
     let found =
         if fold.monoid.gives_position() { builder.load(result, Vec::new()) } else { position };

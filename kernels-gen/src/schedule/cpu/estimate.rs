@@ -1,6 +1,6 @@
 //! What the host works out about a kernel before it calls it.
 
-use crate::ir::{Builder, Prim, Range, Repeat, Steps, Stmt, Value, for_each_stmt};
+use crate::ir::{Builder, Prim, Query, Range, Repeat, Steps, Stmt, Value, for_each_stmt};
 use crate::schedule::analysis::cost;
 
 /// The guess at a range that only the kernel knows.
@@ -35,8 +35,11 @@ pub fn scratch(host: &mut Builder, block: &[Stmt]) -> Value {
     let mut total = host.int(0);
     for_each_stmt(block, &mut |stmt| {
         if let Some(buffer) = stmt.allocated() {
-            let (elements, widest) = (host.product(host.func[buffer].shape.clone()), host.int(8));
-            let bytes = host.saturating_mul(elements, widest);
+            let elements = host.product(host.func[buffer].shape.clone());
+            // No compute type is wider than both its stored type and `f32`.
+            let stored = host.query(Query::ElementBytes(host.func[buffer].ty));
+            let width = host.with(Prim::Max, stored, 4);
+            let bytes = host.saturating_mul(elements, width);
             let padded = host.with(Prim::Add, bytes, 64);
             total = host.prim(Prim::SizeAdd, [total, padded]);
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::Launch;
 use crate::ir::{Expr, Extent, Func, Loop, Prim, Range, Stmt, Ty, Value, Write, for_each_stmt};
 use crate::schedule::analysis::{Stride, Variation, access};
 use crate::signature::AxisKind;
@@ -90,4 +91,14 @@ pub fn outweighs_accesses(func: &Func, variation: &Variation, body: &[Stmt]) -> 
         }
     });
     arithmetic >= SCATTERED_COST * scattered(func, variation, body)
+}
+
+/// Makes each loop over `range` a vector loop, and none inside it.
+pub fn give_to(launch: &mut Launch, range: Range) {
+    for_each_stmt(&launch.kernel.body, &mut |stmt| {
+        if let Some(each) = stmt.as_loop().filter(|each| each.range == range) {
+            stmt.walk(|inner| _ = inner.as_loop().map(|it| launch.lanes.remove(&it.var)));
+            launch.lanes.insert(each.var);
+        }
+    });
 }

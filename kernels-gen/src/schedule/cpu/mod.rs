@@ -3,19 +3,24 @@
 //! No choice that changes the order of a sum depends on the number of threads.
 
 mod accumulate;
+mod ahead;
 mod cache;
 mod chunks;
+mod clear;
 mod columns;
 mod estimate;
+mod free_axis;
 mod lanes;
 mod short_rows;
 mod stages;
 mod stretched;
 mod tiles;
+mod windows;
 
 use std::collections::BTreeSet;
 
 pub use cache::Fetch;
+pub use clear::leave_zeros_to_kernels;
 pub use lanes::LONGEST_ROW;
 
 use super::analysis::owners;
@@ -43,9 +48,11 @@ pub struct Launch {
     pub scratch: Value,
     /// Whether the results are too large to be of use in the cache.
     pub streams: Option<Value>,
+    /// The buffers that it could clear itself.
+    fills: Vec<clear::Fill>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Kernel {
     /// Runs once in each task.
     pub prologue: Block,
@@ -86,8 +93,16 @@ pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
     steps
 }
 
-/// Finds work that threads can share.
+/// Finds the loop that should take the lanes, where that is not the innermost.
 fn share(func: &mut Func, nest: &Nest) -> Vec<Step> {
+    let in_place = |func: &mut Func, nest: &Nest| {
+        windows::schedule(func, nest).unwrap_or_else(|| share_as_written(func, nest))
+    };
+    free_axis::schedule(func, nest, in_place).unwrap_or_else(|| in_place(func, nest))
+}
+
+/// Finds work that threads can share.
+fn share_as_written(func: &mut Func, nest: &Nest) -> Vec<Step> {
     if owners(nest).values().any(|owned| owned.len() < nest.grid.len()) {
         return accumulate::schedule(func, nest);
     }
@@ -196,6 +211,7 @@ fn hoist(func: &mut Func, nest: &Nest) -> Kernel {
 /// The work is estimated from `source`, the nest that the kernel was made from.
 fn launch(func: &mut Func, mut kernel: Kernel, source: &Nest, vectorise: bool) -> Vec<Step> {
     kernel.fetches.extend(cache::next_row(func, &kernel).unwrap_or_default());
+    ahead::fetch_picked_rows(func, &mut kernel);
     let mut block = kernel.prologue.clone();
     block.extend(Nest { grid: kernel.grid.clone(), body: kernel.body.clone() }.to_block());
     let lanes = if vectorise { lanes::choose(func, &block, &kernel.grid) } else { BTreeSet::new() };
@@ -216,8 +232,23 @@ fn launch(func: &mut Func, mut kernel: Kernel, source: &Nest, vectorise: bool) -
             rows,
             work,
             streams,
+            fills: Vec::new(),
         }
     });
     steps.push(Step::Cpu(Box::new(launch)));
+    steps
+}
+
+/// A launch with vector loops, which `adjust` then has its say on.
+fn launch_with(
+    func: &mut Func,
+    kernel: Kernel,
+    source: &Nest,
+    adjust: impl FnOnce(&mut Launch),
+) -> Vec<Step> {
+    let mut steps = launch(func, kernel, source, true);
+    if let Some(Step::Cpu(launch)) = steps.last_mut() {
+        adjust(launch);
+    }
     steps
 }

@@ -23,26 +23,58 @@ pub fn split(func: &mut Func, kernel: &mut Kernel, width: Value, steps: &mut Vec
     let mut builder = Builder::new(func);
     let tile = builder.func.new_value(Ty::I64, Some("tile"));
     let range = block_of(&mut builder, tile, width, size);
-    let slot = builder.func.new_value(Ty::I64, Some("slot"));
-    let mut tiler = Tiler {
-        var,
-        range,
-        slot,
-        width,
-        varying: HashSet::from([var]),
-        kept: BTreeMap::new(),
-        widened: HashSet::new(),
-    };
-    let mut needs = Needs::default().with_checks();
-    for_each_stmt(&kernel.body, &mut |stmt| needs.buffers.extend(stmt.written()));
     // The kernel's own buffers will grow, and other variants of the nest share them.
     let body = Renaming::default().block(builder.func, &kernel.body);
-    tiler.block(&mut builder, body);
-    let body = builder.take();
+    cross(&mut builder, Loop { var, range, body, folds: Vec::new() }, width);
+    kernel.body = builder.take();
+    kernel.grid.push((tile, Extent::Value(tiles)));
+}
+
+/// Runs a loop of at most `width` positions, and without folds, inside its inner loops.
+pub fn cross(builder: &mut Builder, each: Loop, width: Value) {
+    let mut tiler = Tiler {
+        var: each.var,
+        range: each.range,
+        slot: builder.func.new_value(Ty::I64, Some("slot")),
+        width,
+        varying: HashSet::from([each.var]),
+        kept: BTreeMap::new(),
+        widened: HashSet::new(),
+        positions: Vec::new(),
+    };
+    let mut needs = Needs::default().with_checks();
+    for_each_stmt(&each.body, &mut |stmt| needs.buffers.extend(stmt.written()));
+    for_each_stmt(&each.body, &mut |stmt| {
+        _ = stmt.allocated().map(|own| needs.buffers.remove(&own))
+    });
+    let (body, ()) = builder.nested(|builder| tiler.block(builder, each.body));
     // A fold's buffer is read before it is written, so only the buffers of values can be dropped.
     for_each_stmt(&body, &mut |stmt| needs.buffers.extend(stmt.read()));
-    kernel.body = needs.slice(&body);
-    kernel.grid.push((tile, Extent::Value(tiles)));
+    builder.block.extend(needs.slice(&body));
+}
+
+/// Whether all positions of a loop go the same way round its inner loops, as [`cross`] sees it.
+pub fn can_cross(each: &Loop) -> bool {
+    fn go_alike(block: &[Stmt], varying: &mut HashSet<Value>, own: &mut HashSet<BufferId>) -> bool {
+        block.iter().all(|stmt| {
+            own.extend(stmt.allocated());
+            if !varies(stmt, varying, own) {
+                return true;
+            }
+            let mut diverges = false;
+            stmt.head_operands(|value| diverges |= varying.contains(&value));
+            stmt.results(|value| _ = varying.insert(value));
+            !stmt.has_loop()
+                || !diverges && stmt.blocks().iter().all(|it| go_alike(it, varying, own))
+        })
+    }
+    go_alike(&each.body, &mut HashSet::from([each.var]), &mut HashSet::new())
+}
+
+fn varies(stmt: &Stmt, varying: &HashSet<Value>, widened: &HashSet<BufferId>) -> bool {
+    stmt.has_write()
+        || stmt.any(|stmt| access(stmt).is_some_and(|(buffer, _)| widened.contains(&buffer)))
+        || free_values(std::slice::from_ref(stmt)).iter().any(|value| varying.contains(value))
 }
 
 pub struct Tiler {
@@ -56,6 +88,8 @@ pub struct Tiler {
     kept: BTreeMap<Value, BufferId>,
     /// The kernel's own buffers, which have gained an axis for the tile.
     widened: HashSet<BufferId>,
+    /// Arithmetic on the position, which each stretch repeats so that its even steps show.
+    positions: Block,
 }
 
 impl Tiler {
@@ -67,10 +101,23 @@ impl Tiler {
             builder.push(stmt);
         } else if self.varies(&stmt) {
             stmt.results(|value| _ = self.varying.insert(value));
-            stretch.push(stmt);
+            if self.is_position(builder.func, &stmt) { &mut self.positions } else { stretch }
+                .push(stmt);
         } else {
             builder.push(stmt);
         }
+    }
+
+    fn is_position(&self, func: &Func, stmt: &Stmt) -> bool {
+        let Stmt::Let(value, Expr::Prim(Prim::Add | Prim::Sub | Prim::Mul, operands)) = stmt else {
+            return false;
+        };
+        let is_known = |operand: &Value| {
+            *operand == self.var
+                || !self.varying.contains(operand)
+                || self.positions.iter().any(|it| matches!(it, Stmt::Let(own, _) if own == operand))
+        };
+        func[*value].ty == Ty::I64 && operands.iter().all(is_known)
     }
 
     /// Notes that later stretches find `value` in `buffer`.
@@ -79,13 +126,8 @@ impl Tiler {
         self.kept.insert(value, buffer);
     }
 
-    fn varies(&self, stmt: &Stmt) -> bool {
-        stmt.has_write()
-            || stmt
-                .any(|stmt| access(stmt).is_some_and(|(buffer, _)| self.widened.contains(&buffer)))
-            || free_values(std::slice::from_ref(stmt))
-                .iter()
-                .any(|value| self.varying.contains(value))
+    pub fn varies(&self, stmt: &Stmt) -> bool {
+        varies(stmt, &self.varying, &self.widened)
     }
 
     /// A new buffer with an element like `model` for each position of the tile.
@@ -105,7 +147,8 @@ impl Tiler {
         let loads = free_values(&stretch).into_iter().filter_map(|value| {
             Some(Stmt::Let(value, Expr::Load(*self.kept.get(&value)?, Vec::new())))
         });
-        let mut body: Block = loads.collect();
+        let mut body = Needs::of(free_values(&stretch)).slice(&self.positions);
+        body.extend(loads);
         let mut results = Vec::new();
         stretch.iter().for_each(|stmt| stmt.results(|value| results.push(value)));
         body.append(&mut stretch);

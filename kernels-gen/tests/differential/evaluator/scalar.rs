@@ -153,7 +153,7 @@ fn integer(prim: Prim, a: i64, b: i64, c: i64) -> i64 {
             size(a.checked_div(b).map(|it| it - i64::from(a % b != 0 && (a < 0) != (b < 0))))
         }
         CappedMul => a.saturating_mul(b).min(1 << 56),
-        PartCount => (a + b - 1) / b,
+        PartCount => (a.max(0) + b.max(1) - 1) / b.max(1),
         PowerOfTwo => (a as u64).next_power_of_two() as i64,
         Floor | Ceil | Round | RoundTiesEven | Trunc => a,
         _ => float(prim, [a as f64, b as f64, c as f64]) as i64,

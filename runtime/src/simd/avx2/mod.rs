@@ -18,12 +18,14 @@ mod access;
 mod narrow;
 mod paired;
 mod shuffle;
+mod squares;
 mod transpose;
 mod wide;
 
 use std::arch::x86_64::*;
 
 pub use paired::Paired;
+pub use squares::by_squares;
 pub use transpose::transpose;
 
 use super::memory::unaligned;

@@ -1,0 +1,167 @@
+//! Transposes planes of any size and of any type of at least two bytes, a square at a time.
+
+use std::arch::x86_64::*;
+
+use super::Avx2;
+use crate::Element;
+use crate::simd::register::reinterpret;
+use crate::simd::{All, V, at, element, prefetch};
+
+const SQUARE: i64 = 8;
+/// Four squares use whole cache lines on both sides.
+const BLOCK: i64 = 2 * SQUARE;
+/// How far the blocks go along the longer side before the next of the shorter side take their turn.
+const STRETCH: i64 = 8 * BLOCK;
+/// How many blocks ahead memory is fetched. The hardware cannot follow so many rows.
+const AHEAD: usize = 4;
+
+/// Copies `from[row][column]` to `to[column][row]`. Each side is its start and the step between its
+/// rows. The last square of each direction overlaps the one before, and writes the same values again.
+///
+/// # Safety
+///
+/// The CPU must have AVX2, and there must be at least 8 rows and 8 columns, all valid, of a compute
+/// type of 4 or 8 bytes. The two sides must not overlap.
+#[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2")]
+pub unsafe fn by_squares<A: Element, B: Element<Compute = A::Compute>>(
+    from: (*mut A, i64),
+    to: (*mut B, i64),
+    rows: i64,
+    columns: i64,
+) {
+    let mut fetched = Blocks::new(rows, columns);
+    (0..AHEAD).for_each(|_| fetched.fetch_next(from, to));
+    for (top, left) in Blocks::new(rows, columns) {
+        fetched.fetch_next(from, to);
+        for row in [top, top + SQUARE].into_iter().filter(|&row| row < rows) {
+            for column in [left, left + SQUARE].into_iter().filter(|&column| column < columns) {
+                let (row, column) = (row.min(rows - SQUARE), column.min(columns - SQUARE));
+                let source = (element(from.0, at(row, from.1, column)), from.1);
+                // SAFETY: the square lies within both sides.
+                unsafe { square(source, (element(to.0, at(column, to.1, row)), to.1)) };
+            }
+        }
+    }
+}
+
+/// The first row and column of each block.
+struct Blocks {
+    is_wide: bool,
+    long: i64,
+    short: i64,
+    stretch: i64,
+    along: i64,
+    across: i64,
+}
+
+impl Blocks {
+    #[inline(always)]
+    fn new(rows: i64, columns: i64) -> Self {
+        let (long, short) = (rows.max(columns), rows.min(columns));
+        Self { is_wide: columns > rows, long, short, stretch: 0, along: 0, across: 0 }
+    }
+
+    #[inline(always)]
+    fn fetch_next<A, B>(&mut self, from: (*mut A, i64), to: (*mut B, i64)) {
+        let Some((row, column)) = self.next() else { return };
+        for step in 0..BLOCK {
+            prefetch(element(from.0, at(row + step, from.1, column)));
+            prefetch(element(to.0, at(column + step, to.1, row)));
+        }
+    }
+}
+
+impl Iterator for Blocks {
+    type Item = (i64, i64);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<(i64, i64)> {
+        let (along, across) = (self.along, self.across);
+        if along >= self.long {
+            return None;
+        }
+        self.along += BLOCK;
+        if self.along >= self.long.min(self.stretch + STRETCH) {
+            self.across += BLOCK;
+            if self.across >= self.short {
+                (self.stretch, self.across) = (self.stretch + STRETCH, 0);
+            }
+            self.along = self.stretch;
+        }
+        Some(if self.is_wide { (across, along) } else { (along, across) })
+    }
+}
+
+#[inline]
+#[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2")]
+unsafe fn square<A: Element, B: Element<Compute = A::Compute>>(
+    from: (*mut A, i64),
+    to: (*mut B, i64),
+) {
+    macro_rules! eight {
+        (|$at:ident| $item:expr) => {
+            eight!(|$at| $item, 0 1 2 3 4 5 6 7)
+        };
+        (|$at:ident| $item:expr, $($value:literal)*) => {
+            [$({ let $at = $value; $item }),*]
+        };
+    }
+    // SAFETY: the caller vouches for the elements. A vector of a 4-byte type is one register, and
+    // one of an 8-byte type is two.
+    unsafe {
+        let rows: [V<Avx2, A::Compute>; 8] =
+            eight!(|row| V::load(element(from.0, row * from.1), All));
+        let columns: [V<Avx2, A::Compute>; 8] = if const { size_of::<A::Compute>() == 4 } {
+            reinterpret(of_words(reinterpret(rows)))
+        } else {
+            let rows: [[__m256d; 2]; 8] = reinterpret(rows);
+            let quarter = |top: usize, half: usize| {
+                of_doubles([
+                    rows[top][half],
+                    rows[top + 1][half],
+                    rows[top + 2][half],
+                    rows[top + 3][half],
+                ])
+            };
+            let quarters = [[quarter(0, 0), quarter(4, 0)], [quarter(0, 1), quarter(4, 1)]];
+            reinterpret(eight!(|at| [quarters[at / 4][0][at % 4], quarters[at / 4][1][at % 4]]))
+        };
+        let _ = eight!(|at| columns[at].store(element(to.0, at as i64 * to.1), All));
+    }
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn of_words([a, b, c, d, e, f, g, h]: [__m256; 8]) -> [__m256; 8] {
+    let within_halves = |a, b, c, d| {
+        let (left, right) = (
+            [_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d)],
+            [_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d)],
+        );
+        [
+            _mm256_shuffle_ps::<0x44>(left[0], left[1]),
+            _mm256_shuffle_ps::<0xee>(left[0], left[1]),
+            _mm256_shuffle_ps::<0x44>(right[0], right[1]),
+            _mm256_shuffle_ps::<0xee>(right[0], right[1]),
+        ]
+    };
+    let (top, bottom) = (within_halves(a, b, c, d), within_halves(e, f, g, h));
+    let low = |at: usize| _mm256_permute2f128_ps::<0x20>(top[at], bottom[at]);
+    let high = |at: usize| _mm256_permute2f128_ps::<0x31>(top[at], bottom[at]);
+    [low(0), low(1), low(2), low(3), high(0), high(1), high(2), high(3)]
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn of_doubles([a, b, c, d]: [__m256d; 4]) -> [__m256d; 4] {
+    let (even, odd) = (
+        [_mm256_unpacklo_pd(a, b), _mm256_unpacklo_pd(c, d)],
+        [_mm256_unpackhi_pd(a, b), _mm256_unpackhi_pd(c, d)],
+    );
+    [
+        _mm256_permute2f128_pd::<0x20>(even[0], even[1]),
+        _mm256_permute2f128_pd::<0x20>(odd[0], odd[1]),
+        _mm256_permute2f128_pd::<0x31>(even[0], even[1]),
+        _mm256_permute2f128_pd::<0x31>(odd[0], odd[1]),
+    ]
+}

@@ -21,6 +21,18 @@ pub mod prelude {
 struct Readme;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/first-op.md")]
+struct FirstOpPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/language.md")]
+struct LanguagePage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/errors.md")]
+struct ErrorsPage;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/tensors.md")]
 struct TensorsPage;
 

@@ -5,6 +5,7 @@ mod library;
 mod lowering;
 mod mutation;
 mod passes;
+mod reference;
 
 use opsmith_gen::check::check_file;
 use opsmith_gen::ir::verify;

@@ -54,5 +54,5 @@ ops! {
     moving_average, gated_channels, recurrent_layer, march_rays, ragged_returns, iterate_by_data,
     diffuse_by_data, sinkhorn, soft_warping, substitute, insertion_sort, relax_segments,
     clip_polygon, scale_by_search, search_in_each_step, first_rise, suppress, primitives_in_steps,
-    swap_and_rotate, write_outside_a_loop, histogram, newton_root, state_of_one_gradient, sorted_in_each_step,
+    swap_and_rotate, write_outside_a_loop, histogram, newton_root, state_of_one_gradient, sorted_in_each_step, solve_kepler,
 }

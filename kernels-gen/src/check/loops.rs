@@ -14,8 +14,8 @@ use crate::ir::{Fault, Prim, Range, Repeat, Steps, Stmt, Value};
 use crate::parse::{bail, ungrouped};
 
 /// A literal range of up to this many steps is unrolled, and a longer one within the budget of values.
-const SHORT_RANGE: i64 = 16;
-const UNROLLED_VALUES: usize = 2048;
+const SHORT_RANGE: i64 = 8;
+const UNROLLED_VALUES: usize = 1024;
 
 /// The hidden variables of the innermost loop.
 #[derive(Clone, Copy)]
@@ -57,7 +57,7 @@ impl Checker {
             items = self.sequence_method(sequence, call, &call.args.iter().collect::<Vec<_>>())?;
         }
         let items = self.as_array(items, &each.expr)?;
-        self.unroll(each, items).map(|()| Val::UNIT)
+        self.unroll(each, items).map(|_| Val::UNIT)
     }
 
     fn over_range(
@@ -92,7 +92,7 @@ impl Checker {
         if count > 1 && self.is_better_rolled(each, &listed)? && self.attempt(run) {
             return Ok(());
         }
-        self.unroll(each, listed)
+        self.unroll(each, listed).map(drop)
     }
 
     fn adapt(&mut self, items: &mut Progression, call: &ExprMethodCall) -> Result<()> {
@@ -123,15 +123,17 @@ impl Checker {
         self.prim(if items.falls { Prim::Sub } else { Prim::Add }, [items.first, distance])
     }
 
-    /// Whether the copies would be large, or each would copy a tensor to write an element of it.
+    /// Whether the copies would be large, would run on after a `break`, or would each copy a tensor
+    /// to write an element of it.
     fn is_better_rolled(&mut self, each: &syn::ExprForLoop, items: &[Val]) -> Result<bool> {
         let (mark, steps) = (self.variables.mark(), self.steps);
         let (values, writes) = (self.facts.len(), self.element_writes);
-        self.nested(|this| this.unroll(each, vec![items[0].clone()]))?;
+        let (_, may_stop) = self.nested(|this| this.unroll(each, vec![items[0].clone()]))?;
         self.variables.rewind(mark);
         self.steps = steps;
         let is_large = (self.facts.len() - values) * items.len() > UNROLLED_VALUES;
-        Ok(self.element_writes > writes || is_large && items.len() as i64 > SHORT_RANGE)
+        Ok(self.element_writes > writes
+            || (is_large || may_stop) && items.len() as i64 > SHORT_RANGE)
     }
 
     /// Runs `inner`, and takes it back if it fails.
@@ -146,7 +148,8 @@ impl Checker {
         true
     }
 
-    fn unroll(&mut self, each: &syn::ExprForLoop, items: Vec<Val>) -> Result<()> {
+    /// Says whether it met a `break`.
+    fn unroll(&mut self, each: &syn::ExprForLoop, items: Vec<Val>) -> Result<bool> {
         self.with_exits(|this, exits| {
             let never = this.flag(exits.stopped);
             for item in items {
@@ -158,7 +161,7 @@ impl Checker {
                     false => this.branch(stopped, &each.for_token, |_| Ok(Val::UNIT), step)?,
                 };
             }
-            Ok(())
+            Ok(this.flag(exits.stopped) != never)
         })
     }
 

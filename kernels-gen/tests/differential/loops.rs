@@ -23,8 +23,9 @@ fn recurrent_layer(
 ) -> (Tensor<f32, B, S, H>, Tensor<f32, B, S>) {
     tensor(|b: B| {
         scan((tensor(|_: H| 0.0), 1.0), |(h, gain), s: S| {
-            let next =
-                tensor(|i: H| (mean(|j: H| weight[[i, j]].tanh() * h[j]) * gain + x[[b, s, i]]).tanh());
+            let next = tensor(|i: H| {
+                (mean(|j: H| weight[[i, j]].tanh() * h[j]) * gain + x[[b, s, i]]).tanh()
+            });
             (next, gain * 0.25 + 0.5 * sum(|i: H| h[i] / H as f32))
         })
     })
@@ -306,4 +307,23 @@ fn state_of_one_gradient(
 fn sorted_in_each_step(x: Tensor<f32, N>, gain: Tensor<f32, S>) -> Tensor<f32, S, N> {
     let order = argsort(|n: N| x[n]);
     scan(tensor(|_: N| 0.0), |h, s: S| tensor(|n: N| (h[n] + x[order[n]] * gain[s]).sin()))
+}
+
+#[op]
+fn solve_kepler(
+    anomaly: Tensor<f32, N>,
+    shape: Tensor<f32, N>,
+    most: Tensor<i64, N>,
+) -> Tensor<f32, N> {
+    tensor(|n: N| {
+        let (mut angle, eccentricity) = (anomaly[n], 0.5 * shape[n].tanh());
+        for _ in 0..most[n].abs().min(12) {
+            let step = angle - eccentricity * angle.sin() - anomaly[n];
+            angle -= step / (1.0 - eccentricity * angle.cos());
+            if step.abs() < 0.002 {
+                break;
+            }
+        }
+        angle
+    })
 }

@@ -4,12 +4,12 @@
 
 use std::collections::HashSet;
 
-use super::lanes::{innermost, outweighs_accesses, scattered};
+use super::lanes::{innermost, scattered};
 use super::tiles::{self, Tiler};
-use super::{Kernel, estimate};
+use super::{Kernel, estimate, recurrences};
 use crate::ir::{
     Block, Branch, BufferId, Builder, Expr, Fold, Func, Limit, Literal, Loop, Monoid, Prim, Query,
-    Range, Repeat, Stmt, Store, Value, Write, any_stmt,
+    Range, Stmt, Store, Value, Write, any_stmt,
 };
 use crate::plan::{Nest, Step};
 use crate::schedule::analysis::Variation;
@@ -25,22 +25,16 @@ const SUM_BLOCK: i64 = 128;
 pub fn suit(func: &Func, nest: &Nest) -> bool {
     let Some(&(var, _)) = nest.grid.last() else { return false };
     let across = Variation::new(&nest.body, var);
+    let has_recurrence = recurrences::gain(func, &across, &nest.body);
     let (mut along_cost, mut across_cost) = (0, 0);
-    for each in innermost(&nest.body) {
+    // Beside a recurrence, the loops that only fill its states and copy them out count for little.
+    for each in
+        innermost(&nest.body).into_iter().filter(|it| !has_recurrence || !it.folds.is_empty())
+    {
         along_cost += scattered(func, &Variation::new(&nest.body, each.var), &each.body);
         across_cost += scattered(func, &across, &each.body);
     }
-    let pays = across_cost < along_cost
-        || across_cost == along_cost && has_recurrence(func, nest, &across);
-    pays && go_alike(nest)
-}
-
-/// Whether a sequential loop has scalar steps that would gain from the lanes of `across`.
-fn has_recurrence(func: &Func, nest: &Nest, across: &Variation) -> bool {
-    any_stmt(&nest.body, &mut |stmt| {
-        stmt.as_repeat()
-            .is_some_and(|it| it.is_scalar() && outweighs_accesses(func, across, it.step()))
-    })
+    across_cost < along_cost + usize::from(has_recurrence) && go_alike(nest)
 }
 
 /// Whether all positions of the last grid loop go the same way round the inner loops.
@@ -53,12 +47,19 @@ pub fn go_alike(nest: &Nest) -> bool {
         private.extend(stmt.allocated());
         let (mut diverges, mut is_tainted) =
             (false, stmt.has_loop() || stmt.read().is_some_and(|buffer| private.contains(&buffer)));
-        stmt.head_operands(|value| diverges |= across.varies(value) || tainted.contains(&value));
+        let differs = |value| across.varies(value) || tainted.contains(&value);
+        stmt.head_operands(|value| diverges |= differs(value));
+        if let Some(repeat) = stmt.as_repeat() {
+            diverges = match repeat.range {
+                _ if !recurrences::may_part(repeat) => diverges || repeat.stop.is_some(),
+                Range::Span(start, _) => differs(start),
+                Range::Over(_) => false,
+            };
+        }
         stmt.operands(|value| is_tainted |= tainted.contains(&value));
         stmt.results(|value| {
             tainted.extend((is_tainted || matches!(stmt, Stmt::If(_))).then_some(value))
         });
-        diverges |= stmt.as_repeat().is_some_and(|repeat| repeat.stop.is_some());
         stmt.has_loop()
             && (diverges || matches!(stmt, Stmt::If(branch) if !branch.merges.is_empty()))
     });
@@ -66,7 +67,9 @@ pub fn go_alike(nest: &Nest) -> bool {
 }
 
 pub fn tile(func: &mut Func, mut kernel: Kernel, steps: &mut Vec<Step>) -> Kernel {
-    let Some((&(_, extent), outer)) = kernel.grid.split_last() else { return kernel };
+    let Some((&(var, extent), outer)) = kernel.grid.split_last() else { return kernel };
+    let is_narrow =
+        recurrences::need_narrow_tiles(func, &Variation::new(&kernel.body, var), &kernel.body);
     let width = on_host(func, steps, |host| {
         let (size, threads) = (host.size(extent), host.query(Query::Processors));
         let rows = host.product(outer.iter().map(|&(_, extent)| extent));
@@ -77,7 +80,11 @@ pub fn tile(func: &mut Func, mut kernel: Kernel, steps: &mut Vec<Step>) -> Kerne
             let cached = host.div_ceil(budget, work);
             width = host.prim(Prim::Min, [width, cached]);
         }
-        let width = host.with(Prim::Min, width, WIDEST_TILE);
+        let width = host.with(
+            Prim::Min,
+            width,
+            if is_narrow { recurrences::NARROW_TILE } else { WIDEST_TILE },
+        );
         let width = host.with(Prim::Add, width, 15);
         let width = host.with(Prim::And, width, !15);
         host.with(Prim::Max, width, 16)
@@ -108,12 +115,7 @@ impl Tiler {
             self.stretch(builder, std::mem::take(&mut stretch));
             match stmt {
                 Stmt::For(each) => self.each(builder, each, total),
-                Stmt::Repeat(repeat) => {
-                    let blocks = repeat
-                        .blocks
-                        .map(|inner| builder.nested(|builder| self.block(builder, inner)).0);
-                    builder.push(Stmt::Repeat(Repeat { blocks, ..repeat }));
-                }
+                Stmt::Repeat(repeat) => self.repeat(builder, repeat),
                 Stmt::If(branch) => self.branch(builder, branch),
                 other => self.sort(builder, other, &mut stretch),
             }

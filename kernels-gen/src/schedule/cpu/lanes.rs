@@ -82,6 +82,11 @@ fn pays(func: &Func, block: &[Stmt], each: &Loop) -> bool {
 
 /// Whether vectors save more on the arithmetic of `body` than they lose on its accesses.
 pub fn outweighs_accesses(func: &Func, variation: &Variation, body: &[Stmt]) -> bool {
+    arithmetic(func, body) >= SCATTERED_COST * scattered(func, variation, body)
+}
+
+/// The cost of all but the work on indices and masks.
+pub fn arithmetic(func: &Func, body: &[Stmt]) -> usize {
     let mut arithmetic = 0;
     for_each_stmt(body, &mut |stmt| {
         if let Stmt::Let(value, Expr::Prim(prim, _)) = stmt
@@ -90,7 +95,7 @@ pub fn outweighs_accesses(func: &Func, variation: &Variation, body: &[Stmt]) -> 
             arithmetic += prim.cost();
         }
     });
-    arithmetic >= SCATTERED_COST * scattered(func, variation, body)
+    arithmetic
 }
 
 /// Makes each loop over `range` a vector loop, and none inside it.

@@ -11,6 +11,7 @@ mod columns;
 mod estimate;
 mod free_axis;
 mod lanes;
+mod recurrences;
 mod short_rows;
 mod stages;
 mod stretched;

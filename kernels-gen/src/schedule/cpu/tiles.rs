@@ -126,6 +126,14 @@ impl Tiler {
         self.kept.insert(value, buffer);
     }
 
+    pub fn differs(&self, value: Value) -> bool {
+        self.varying.contains(&value)
+    }
+
+    pub fn range(&self) -> Range {
+        self.range
+    }
+
     pub fn varies(&self, stmt: &Stmt) -> bool {
         varies(stmt, &self.varying, &self.widened)
     }

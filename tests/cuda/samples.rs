@@ -183,6 +183,20 @@ pub fn window_peaks<T: Float>(x: Tensor<T, B, N>, length: usize) -> Tensor<T, B,
     tensor(|b: B, n: N| ((n - 1).max(0)..(n - 1 + length).min(N)).max(|at| x[[b, at]]))
 }
 
+/// Each thread has a tensor of its own, whose length only the call settles.
+#[op]
+pub fn commonest_count(x: Tensor<i64, S, N>, bins: usize) -> Tensor<i32, N> {
+    dim!(K = bins);
+    tensor(|n: N| {
+        let (mut counts, mut most) = (tensor(|_: K| 0), 0);
+        for s in 0..S {
+            counts[x[[s, n]]] += 1;
+            most = most.max(counts[x[[s, n]]]);
+        }
+        most
+    })
+}
+
 #[op]
 pub fn item_sums<T: Float>(xs: &[Tensor<T, N, Each<H>>; L]) -> Tensor<T, L, N> {
     tensor(|l: L, n: N| (0..H[l]).sum(|h| xs[l][[n, h]]))

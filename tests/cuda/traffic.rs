@@ -140,3 +140,14 @@ fn neighbouring_threads_take_neighbouring_windows() {
     let pass = (x.len() * 4) as u64 / opsmith_sim::SECTOR_BYTES;
     assert!(counters.sectors() <= 8 * pass, "{} passes", counters.sectors() / pass);
 }
+
+#[test]
+fn a_threads_own_tensor_is_interleaved_with_its_neighbours() {
+    let x = Tensor::from_fn([40, 512], &sim(), |at| (at / 512 % 3) as i64).unwrap();
+    // The first fits in shared memory.
+    for bins in [32, 1000] {
+        let (most, counters) = counted(|| commonest_count(&x, bins));
+        assert_eq!((most.to_vec().unwrap(), counters.bank_conflicts), (vec![14; 512], 0));
+        assert!(counters.sectors() <= 512 * (bins as u64 + 8 * 40) / 8, "{counters:?}");
+    }
+}

@@ -74,6 +74,9 @@ impl Writer<'_> {
         let is_wide = is_list || index.first().is_some_and(|at| Some(at.0) == self.kernel.block);
         match (index.is_empty(), is_wide) {
             (true, _) => base,
+            _ if self.kernel.scratch.get(buffer) == Some(&Owner::Thread) => {
+                format!("{base} + i64(op::offset({strides})) * blockDim.x")
+            }
             (_, true) => format!("{base} + op::offset<i64>({strides})"),
             (_, false) => format!("{base} + op::offset({strides})"),
         }
@@ -191,13 +194,20 @@ impl Writer<'_> {
         let (start, bytes) = arena.slices[&buffer];
         let (start, bytes) = (self.names.value(start), self.names.value(bytes));
         let (ty, name) = (self.element_type(buffer), self.names.argument(Argument::Buffer(buffer)));
-        let (copy, share) = match self.kernel.scratch[&buffer] {
-            Owner::Team => ("team.index", "team.lane, team.size"),
-            Owner::Thread => ("threadIdx.x", "0, 1"),
+        let (place, clear) = match self.kernel.scratch[&buffer] {
+            Owner::Team => (
+                format!("({ty}*)(arena + {start} + team.index * {bytes})"),
+                format!("{name}, {bytes}, team.lane, team.size"),
+            ),
+            // The threads' copies are interleaved, so that a warp's accesses are neighbours.
+            Owner::Thread => (
+                format!("({ty}*)(arena + {start}) + threadIdx.x"),
+                format!("{name}, {bytes} * blockDim.x, 0, blockDim.x"),
+            ),
         };
-        self.line(format!("{ty}* const {name} = ({ty}*)(arena + {start} + {copy} * {bytes});"));
+        self.line(format!("{ty}* const {name} = {place};"));
         if zeroed {
-            self.line(format!("op::clear({name}, {bytes}, {share});"));
+            self.line(format!("op::clear({clear});"));
         }
     }
 

@@ -6,7 +6,7 @@ use super::arguments::arguments;
 use super::facts::Facts;
 use super::kernel::{
     Arena, Geometry, Kernel, Launch, Layout, Length, MOST_THREADS, Op, Owner, PATCH, Packing,
-    RegisterId, Sweep, for_each_op,
+    RegisterId, Sweep, for_each_op, has_loop,
 };
 use crate::ir::{BufferId, Builder, DType, Extent, Prim, Query, Range, Ty, Value};
 
@@ -379,8 +379,15 @@ impl<'a> Fitting<'a, '_> {
             let Teams { size, threads } = self.teams(rows, width);
             (rows, Some(size), threads, self.host.prim(Prim::Div, [threads, size]))
         } else {
-            let threads = self.host.int(THREADS);
-            (self.packs(width), None, threads, threads)
+            let (packs, mut threads) = (self.packs(width), self.host.int(THREADS));
+            if has_loop(&kernel.body) {
+                // Few threads with much to do each should still reach every multiprocessor.
+                let processors = self.host.query(Query::Processors);
+                let share = self.host.prim(Prim::Div, [packs, processors]);
+                let share = self.host.with(Prim::Max, share, WARP);
+                threads = power_of_two(self.host, share, threads);
+            }
+            (packs, None, threads, threads)
         };
         let per_processor = if kernel.partials.is_empty() {
             self.host.int(BLOCKS)

@@ -62,7 +62,9 @@ fn uses(step: &Step, buffer: BufferId) -> bool {
         Step::Adopt { from, to, copy, .. } => {
             [*from, *to].contains(&buffer) || count(copy, &|step| uses(step, buffer)) > 0
         }
-        _ => false,
+        // With no catch-all, a new kind of step has to say what it touches.
+        Step::If { .. } | Step::Each { .. } | Step::Settle | Step::Free(_) => false,
+        Step::Nest(_) | Step::Cpu(_) => false,
     }
 }
 

@@ -142,8 +142,13 @@ impl Describer<'_> {
             _ => return arms.iter().for_each(|arm| self.steps(arm, depth)),
         };
         for (head, arm) in heads.into_iter().zip(arms) {
+            let before = self.text.len();
             self.line(depth, head);
+            let headed = self.text.len();
             self.steps(arm, depth + 1);
+            if self.text.len() == headed {
+                self.text.truncate(before);
+            }
         }
     }
 }

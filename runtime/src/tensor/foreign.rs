@@ -37,6 +37,16 @@ pub fn view(tensor: &DynTensor) -> (u64, &[isize]) {
     (tensor.address(), tensor.layout.strides())
 }
 
+/// Zeros that take no memory, in the place of `tensor` on the tape, to start a backward from.
+///
+/// # Errors
+/// If memory runs out.
+pub fn root(tensor: &DynTensor) -> Result<DynTensor> {
+    let zero = &[0; size_of::<f64>()][..tensor.dtype.size()];
+    let zeros = DynTensor::repeated(zero, tensor.dtype, tensor.shape(), &tensor.device)?;
+    Ok(DynTensor { origin: tensor.origin.clone(), ..zeros })
+}
+
 /// The GPU of this number, with its work queued on `stream`. Null is the default stream.
 ///
 /// # Safety

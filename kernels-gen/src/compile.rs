@@ -8,7 +8,7 @@ use crate::ir::{
 use crate::plan::Plan;
 use crate::schedule::{self, shapes};
 use crate::signature::Signature;
-use crate::{differentiate, emit, lower, simplify};
+use crate::{differentiate, emit, lower, products, simplify};
 
 /// An op, ready to print.
 #[derive(Clone)]
@@ -51,6 +51,7 @@ pub fn compile(mut func: Func) -> syn::Result<Compiled> {
     verified(&func, "fusion")?;
     lower::lower(&mut func, has_backward)?;
     simplify::join_rows(&mut func);
+    products::prepare(&mut func, has_backward);
     verified(&func, "lowering")?;
     let faults = fault_types(&func);
     let backward = has_backward.then(|| differentiate::differentiate(&mut func)).transpose()?;

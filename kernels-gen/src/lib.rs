@@ -13,6 +13,7 @@ pub mod ir;
 mod lower;
 pub mod parse;
 pub mod plan;
+mod products;
 pub mod schedule;
 pub mod signature;
 mod simplify;

@@ -23,7 +23,7 @@ pub enum Step {
         condition: Value,
         arms: [Vec<Step>; 2],
     },
-    /// Repeats for each item of a list.
+    /// Repeats for each item of a list, or each chunk of a loop.
     Each {
         var: Value,
         length: Extent,
@@ -41,6 +41,7 @@ pub enum Step {
         condition: Option<Value>,
         copy: Vec<Step>,
     },
+    Product(Box<Product>),
     /// Refuses the call now if a kernel's check failed, so that nothing is overwritten after one.
     Settle,
     Free(BufferId),
@@ -56,6 +57,41 @@ pub struct Nest {
     pub grid: Vec<(Value, Extent)>,
     /// What each position of the grid does.
     pub body: Block,
+}
+
+/// A call of the matrix-product primitive: under some loops, `out[..] += a[..] * b[..]`. Outside a
+/// factor the element is 0, and outside the output the product is dropped. Every value is the host's.
+#[derive(Clone, Debug)]
+pub struct Product {
+    /// The size of each loop.
+    pub sizes: Vec<Value>,
+    /// The two factors, then the output.
+    pub views: [View; 3],
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug)]
+pub struct View {
+    pub buffer: BufferId,
+    pub index: Vec<Position>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Position {
+    /// `start`, plus the position in each of these loops times its step.
+    Linear { start: Value, steps: Vec<(usize, Value)> },
+    /// [`Expr::Stretch`] of the position in the loop `along`.
+    Stretched { param: usize, group: crate::ir::AxisId, along: usize },
+}
+
+/// What becomes of the old elements of a product's output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// Each sum replaces its element, which no other sum has.
+    Replace,
+    Add,
+    /// As if the whole output were zeroed, and the sums added.
+    Fill,
 }
 
 /// What a kernel is handed, as 64-bit words.
@@ -107,10 +143,38 @@ impl Step {
         Self::If { condition, arms: [steps, Vec::new()] }
     }
 
+    /// The buffers that the step itself reads or writes, before it is scheduled for a device.
+    pub fn buffers(&self, mut visit: impl FnMut(BufferId)) {
+        let mut note =
+            |stmt: &Stmt| stmt.read().into_iter().chain(stmt.written()).for_each(&mut visit);
+        match self {
+            Self::Host(stmt) => note(stmt),
+            Self::Nest(nest) => for_each_stmt(&nest.body, &mut note),
+            Self::Product(product) => product.views.iter().for_each(|view| visit(view.buffer)),
+            _ => {}
+        }
+    }
+
     /// Visits the step and all inside it.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Step)) {
         visit(self);
         self.blocks().iter().flatten().for_each(|inner| inner.walk(visit));
+    }
+}
+
+impl Product {
+    pub fn out(&self) -> &View {
+        &self.views[2]
+    }
+
+    pub fn values(&self) -> Vec<Value> {
+        let mut values = self.sizes.clone();
+        for position in self.views.iter().flat_map(|view| &view.index) {
+            if let Position::Linear { start, steps } = position {
+                values.extend(steps.iter().map(|&(_, step)| step).chain([*start]));
+            }
+        }
+        values
     }
 }
 

@@ -63,7 +63,7 @@ library! {
     logic: lt le gt ge eq ne logical_and logical_or logical_not select,
     reduction: sum mean prod max min any all norm var logsumexp,
     normalization: softmax log_softmax layer_norm rms_norm batch_norm batch_norm_eval,
-    products: matmul conv2d,
+    products: matmul conv2d deform_conv2d,
     embedding: rope,
     pooling: max_pool2d avg_pool2d upsample_nearest2d,
     sampling: grid_sample group_points,

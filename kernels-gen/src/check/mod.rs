@@ -70,7 +70,14 @@ pub fn check_op(item: &syn::ItemFn, callees: &Callees) -> Result<Func> {
 pub fn check(definition: &Definition, callees: &Callees) -> Result<Func> {
     let mut checker = Checker::new(definition, callees);
     checker.function(definition)?;
-    checker.finish()
+    let has_short_sums = checker.has_short_sums && definition.kind == Kind::Op;
+    let func = checker.finish()?;
+    // Short sums are unrolled, unless they turn out to be the taps of a matrix product.
+    let rolled = has_short_sums.then(|| {
+        let mut checker = Checker { rolls_sums: true, ..Checker::new(definition, callees) };
+        checker.function(definition).and_then(|()| checker.finish()).ok()
+    });
+    Ok(rolled.flatten().filter(crate::products::has_short_loops).unwrap_or(func))
 }
 
 /// Checks the functions of `source`, each of which may call those before it, and returns the ops.
@@ -125,6 +132,9 @@ struct Checker {
     nesting: Nesting,
     /// The expressions evaluated so far, counting each unrolled or inlined copy.
     steps: usize,
+    /// Whether a sum inside a closure is short enough to unroll, and whether to keep it a loop even so.
+    has_short_sums: bool,
+    rolls_sums: bool,
 }
 
 /// What the names in types mean, in the op itself or in one inlined call.
@@ -190,6 +200,8 @@ impl Checker {
             element_writes: 0,
             nesting: Nesting::default(),
             steps: 0,
+            has_short_sums: false,
+            rolls_sums: false,
         }
     }
 

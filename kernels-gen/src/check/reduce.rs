@@ -126,7 +126,9 @@ impl Checker {
                 reduction.name
             ),
         };
-        if reduction.has_winner() {
+        let is_inner_sum = reduction.name == "sum" && self.nesting.positions > 0;
+        self.has_short_sums |= is_inner_sum && walks.iter().any(|walk| walk.unrolled.is_some());
+        if reduction.has_winner() || is_inner_sum && self.rolls_sums {
             walks.iter_mut().for_each(|walk| walk.unrolled = None);
         }
         if let Some(lacks) = reduction.lacks {

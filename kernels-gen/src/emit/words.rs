@@ -1,7 +1,7 @@
 //! A plan in words, for `opsmith show --emit plan`.
 
 use crate::ir::{BufferId, Expr, Fault, Func, Place, Printer, Query, Role, Stmt, Value};
-use crate::plan::{Argument, Plan, Step};
+use crate::plan::{Argument, Outcome, Plan, Step};
 
 pub fn describe(sizes: &Func, forward: &Plan, backward: Option<&Plan>) -> String {
     let mut text = String::new();
@@ -64,8 +64,18 @@ impl Describer<'_> {
             match step {
                 Step::Host(stmt) => self.host(stmt, depth),
                 Step::If { condition, arms } => self.choice(*condition, arms, depth),
-                Step::Each { body, .. } => {
-                    self.line(depth, "for each item of the list:");
+                Step::Product(product) => {
+                    let [a, b, out] =
+                        product.views.each_ref().map(|it| self.printer.buffer(it.buffer));
+                    let verb = if product.outcome == Outcome::Add { "added to" } else { "into" };
+                    self.line(depth, &format!("matrix product of {a} and {b}, {verb} {out}"));
+                }
+                Step::Each { length, body, .. } => {
+                    let is_list = matches!(length, crate::ir::Extent::Axis(_));
+                    self.line(
+                        depth,
+                        if is_list { "for each item of the list:" } else { "for each chunk:" },
+                    );
                     self.steps(body, depth + 1);
                 }
                 Step::Adopt { from, to, copy, .. } => {
@@ -132,7 +142,9 @@ impl Describer<'_> {
         let launches = |arm: &Vec<Step>| {
             let mut found = false;
             arm.iter().for_each(|step| {
-                step.walk(&mut |step| found |= matches!(step, Step::Cpu(_) | Step::Cuda(_)))
+                step.walk(&mut |step| {
+                    found |= matches!(step, Step::Cpu(_) | Step::Cuda(_) | Step::Product(_))
+                })
             });
             found
         };

@@ -57,7 +57,7 @@ impl<'a> Builder<'a> {
 
     pub fn query(&mut self, query: Query) -> Value {
         use Query::{
-            Aligned, Deterministic, OnCuda, Present, Saving, Stretched, Wanted, WidePacks,
+            Aligned, Deterministic, IsFloat, OnCuda, Present, Saving, Stretched, Wanted, WidePacks,
         };
         let is_flag = matches!(
             query,
@@ -69,6 +69,7 @@ impl<'a> Builder<'a> {
                 | Deterministic
                 | WidePacks
                 | Aligned(_)
+                | IsFloat(_)
         );
         self.define(if is_flag { Ty::BOOL } else { Ty::I64 }, Expr::Query(query))
     }

@@ -72,6 +72,8 @@ pub struct ValueInfo {
     pub ty: Ty,
     /// The author's name, where there is one.
     pub name: Option<String>,
+    /// Whether it is the variable of a loop that must not be unrolled, however short.
+    pub stays_rolled: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -214,6 +216,7 @@ pub enum Query {
     Aligned(BufferId),
     /// The bytes of one stored element of a type.
     ElementBytes(Ty),
+    IsFloat(Ty),
 }
 
 /// A short list of `i64`s that the host knows.
@@ -341,7 +344,11 @@ impl Func {
     }
 
     pub fn new_value(&mut self, ty: Ty, name: Option<&str>) -> Value {
-        self.values.push(ValueInfo { ty: ty.compute(), name: name.map(str::to_owned) });
+        self.values.push(ValueInfo {
+            ty: ty.compute(),
+            name: name.map(str::to_owned),
+            stays_rolled: false,
+        });
         Value(self.values.len() - 1)
     }
 

@@ -274,6 +274,7 @@ impl<'a> Printer<'a> {
             Query::BroadcastStep { param: position, .. } => format!("step<{}>", param(position)),
             Query::Aligned(buffer) => format!("aligned<{}>", self.buffer(buffer)),
             Query::ElementBytes(ty) => format!("bytes<{}>", self.ty(ty)),
+            Query::IsFloat(ty) => format!("is_float<{}>", self.ty(ty)),
             Query::Saving => "saving".to_owned(),
             Query::OnCuda => "on_cuda".to_owned(),
             Query::WidePacks => "wide_packs".to_owned(),

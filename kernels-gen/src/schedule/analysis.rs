@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use crate::ir::{BufferId, Expr, Extent, Func, Literal, Prim, Stmt, Value, Write, for_each_stmt};
+use crate::ir::{
+    BufferId, Expr, Extent, Func, Literal, Prim, Stmt, Value, Write, any_stmt, for_each_stmt,
+    free_values,
+};
 use crate::plan::Nest;
 
 /// How far something moves when a loop's variable grows by one.
@@ -177,8 +180,19 @@ pub fn owners(nest: &Nest) -> BTreeMap<BufferId, Vec<Value>> {
         }
         _ => {}
     });
+    // A chunk's positions are those of its loop, shifted by one of the host's values.
+    let from_host = free_values(&nest.to_block());
+    let is_shifted = |position: Value, var: Value| {
+        any_stmt(&nest.body, &mut |stmt| {
+            matches!(stmt, Stmt::Let(own, Expr::Prim(Prim::Add, terms))
+                if *own == position && terms.contains(&var) && terms.iter().any(|it| from_host.contains(it)))
+        })
+    };
     let owns = |var: Value, all: &[&[Value]]| {
-        (0..all[0].len()).any(|at| all.iter().all(|index| index[at] == var))
+        let is_common = |&at: &usize| all.iter().all(|index| index[at] == all[0][at]);
+        (0..all[0].len())
+            .filter(is_common)
+            .any(|at| all[0][at] == var || is_shifted(all[0][at], var))
     };
     let grid = nest.grid.iter().map(|&(var, _)| var);
     indices

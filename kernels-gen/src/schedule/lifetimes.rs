@@ -1,23 +1,17 @@
 //! Returns each local buffer to the pool as soon as it has been used for the last time.
 
-use crate::ir::{Func, Role, Stmt, for_each_stmt};
+use crate::ir::{Func, Role};
 use crate::plan::Step;
 
 pub fn free_after_last_use(func: &Func, steps: &mut Vec<Step>) {
     let mut last_uses = std::collections::BTreeMap::new();
     let mut allocated = Vec::new();
     for (at, step) in steps.iter().enumerate() {
-        let mut note = |stmt: &Stmt| {
-            last_uses
-                .extend(stmt.read().into_iter().chain(stmt.written()).map(|buffer| (buffer, at)))
-        };
-        step.walk(&mut |step| match step {
-            Step::Host(stmt) => {
+        step.walk(&mut |step| {
+            step.buffers(|buffer| _ = last_uses.insert(buffer, at));
+            if let Step::Host(stmt) = step {
                 allocated.extend(stmt.allocated());
-                note(stmt);
             }
-            Step::Nest(nest) => for_each_stmt(&nest.body, &mut note),
-            _ => {}
         });
     }
     // The frame frees whatever is left at the end.

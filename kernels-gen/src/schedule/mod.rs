@@ -10,6 +10,7 @@ mod lifetimes;
 mod optional;
 mod outline;
 mod peel;
+mod product;
 mod ragged;
 mod reuse;
 pub mod shapes;

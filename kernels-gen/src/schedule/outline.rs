@@ -6,12 +6,13 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::peel::{guarded_arm, peel, sole_work};
-use super::{broadcast, collapse, on_host, reuse, states};
+use super::{broadcast, collapse, on_host, product, reuse, states};
 use crate::ir::{
     Block, Branch, BufferId, Builder, Expr, Extent, Fault, Func, Literal, Needs, Prim, Query,
     Range, Renaming, Stmt, Ty, Value, Write, for_each_stmt, for_each_stmt_mut, retain_stmts,
 };
 use crate::plan::{Nest, Step};
+use crate::products::Known;
 use crate::signature::Passing;
 use crate::simplify::HostValues;
 
@@ -23,7 +24,7 @@ pub fn outline(func: &mut Func, guards: &BTreeMap<BufferId, Value>) -> Vec<Step>
         func,
         guards,
         read_only,
-        host: HostValues::default(),
+        known: Known::new(&body),
         levels: Vec::new(),
         unallocated: Vec::new(),
     };
@@ -34,7 +35,7 @@ struct Outliner<'a> {
     func: &'a mut Func,
     guards: &'a BTreeMap<BufferId, Value>,
     read_only: Vec<BufferId>,
-    host: HostValues,
+    known: Known,
     levels: Vec<Level>,
     /// Allocations wait for the first use, which may find memory to take over instead.
     unallocated: Vec<Stmt>,
@@ -70,7 +71,7 @@ impl Outliner<'_> {
 
     fn stmt(&mut self, stmt: &Stmt, later: &[Stmt], steps: &mut Vec<Step>) {
         let is_guarded = self.levels.iter().any(|level| level.guard.is_some());
-        if !(is_guarded && stmt.has_check()) && self.host.admit(self.func, stmt) {
+        if !(is_guarded && stmt.has_check()) && self.known.host.admit(self.func, stmt) {
             if !self.is_argument(stmt) {
                 self.remember(stmt.clone());
             }
@@ -100,7 +101,12 @@ impl Outliner<'_> {
                         .zip(&carriers)
                         .map(|(&value, &buffer)| store_scalar(buffer, value)),
                 );
-                self.nest(work, later, steps);
+                let products = (!is_guarded)
+                    .then(|| product::schedule(self.func, &self.known, &work, &self.unallocated));
+                match products.flatten() {
+                    Some(products) => self.either(products, work, later, steps),
+                    None => self.nest(work, later, steps),
+                }
                 results.into_iter().zip(carriers).for_each(|(value, buffer)| {
                     self.remember(Stmt::Let(value, Expr::Load(buffer, Vec::new())))
                 });
@@ -149,7 +155,8 @@ impl Outliner<'_> {
         self.allocate(steps, |buffer| {
             branch.arms.iter().flatten().any(|stmt| mentions(stmt, buffer))
         });
-        let (condition, is_on_host) = (branch.condition, self.host.contains(branch.condition));
+        let (condition, is_on_host) =
+            (branch.condition, self.known.host.contains(branch.condition));
         let arms = [0, 1]
             .map(|side| self.block(&branch.arms[side], (!is_on_host).then_some((condition, side))));
         if is_on_host {
@@ -185,6 +192,56 @@ impl Outliner<'_> {
             }
         }
         needs.slice(&block)
+    }
+
+    /// Lets the host choose between `products` and the plain nest that they stand in for.
+    fn either(
+        &mut self,
+        products: product::Products,
+        work: Block,
+        later: &[Stmt],
+        steps: &mut Vec<Step>,
+    ) {
+        let product::Products { deciding, pays, steps: mut rough } = products;
+        self.finish(deciding, steps);
+        let (waiting, mut plain) = (self.unallocated.clone(), Vec::new());
+        self.nest(work, later, &mut plain);
+        for alloc in &waiting {
+            let buffer = alloc.allocated();
+            if self.unallocated.iter().all(|other| other.allocated() != buffer) {
+                let guard = buffer.and_then(|buffer| self.guards.get(&buffer).copied());
+                product::allocate_first_use(self.func, &mut rough, alloc, guard);
+            }
+        }
+        let arms = [self.finished(rough), plain];
+        steps.push(Step::If { condition: pays, arms });
+    }
+
+    fn finished(&mut self, rough: Vec<Step>) -> Vec<Step> {
+        self.levels.push(Level { guard: None, scalars: Vec::new() });
+        let mut steps = Vec::new();
+        self.finish(rough, &mut steps);
+        self.levels.pop();
+        steps
+    }
+
+    /// Finds the grids of steps whose nests are plain blocks.
+    fn finish(&mut self, rough: Vec<Step>, steps: &mut Vec<Step>) {
+        for mut step in rough {
+            match step {
+                Step::Host(stmt @ Stmt::Let(..)) => self.stmt(&stmt, &[], steps),
+                Step::Nest(nest) => self.nest(nest.body, &[], steps),
+                _ => {
+                    if let Step::Each { var, .. } = step {
+                        self.known.host.insert(var);
+                    }
+                    for inner in step.blocks_mut() {
+                        *inner = self.finished(std::mem::take(inner));
+                    }
+                    steps.push(step);
+                }
+            }
+        }
     }
 
     fn nest(&mut self, work: Block, later: &[Stmt], steps: &mut Vec<Step>) {
@@ -254,7 +311,7 @@ impl Outliner<'_> {
         let is_ragged = matches!(sole_work(&nest.body), Some((_, Stmt::For(each))) if each.folds.is_empty() && matches!(each.range, Range::Span(..)));
         if let Some(at) = nest.grid.iter().position(|&(_, extent)| is_ragged && is_length(extent)) {
             let (var, length) = nest.grid.remove(at);
-            self.host.insert(var);
+            self.known.host.insert(var);
             self.lift_host_values(&mut nest, Some(var), &mut steps);
             peel(&mut nest);
             steps.extend(self.launch(nest));
@@ -287,7 +344,7 @@ impl Outliner<'_> {
                 || matches!(expr, Expr::Lookup(_, position) if Some(*position) == item);
             let is_known = |operand: &Value| {
                 self.func[*operand].ty == Ty::I64 && literals.contains_key(operand)
-                    || self.host.contains(*operand)
+                    || self.known.host.contains(*operand)
             };
             if !is_safe || !self.is_argument(stmt) || !operands.iter().all(is_known) {
                 return true;
@@ -303,7 +360,7 @@ impl Outliner<'_> {
             let mut own = stmt.clone();
             own.operands_mut(|operand| *operand = renaming.get(*operand));
             lifted.push(own);
-            let is_lifted = lifted.iter().all(|stmt| self.host.admit(self.func, stmt));
+            let is_lifted = lifted.iter().all(|stmt| self.known.host.admit(self.func, stmt));
             steps.extend(lifted.into_iter().filter(|_| is_lifted).map(Step::Host));
             !is_lifted
         });
@@ -311,10 +368,10 @@ impl Outliner<'_> {
             if let Stmt::For(each) = stmt
                 && let Range::Span(start, end) = each.range
                 && zeros.contains(&start)
-                && self.host.contains(end)
+                && self.known.host.contains(end)
             {
                 let size = on_host(self.func, steps, |host| host.with(Prim::Max, end, 0));
-                self.host.insert(size);
+                self.known.host.insert(size);
                 each.range = Range::Over(Extent::Value(size));
             }
         });
@@ -324,7 +381,7 @@ impl Outliner<'_> {
     fn peel(&mut self, nest: &mut Nest, steps: &mut Vec<Step>) -> Option<Value> {
         let mut private = HashSet::new();
         for_each_stmt(&nest.body, &mut |stmt| private.extend(stmt.allocated()));
-        let host = &self.host;
+        let host = &self.known.host;
         let guard =
             on_host(self.func, steps, |builder| activity(builder, &nest.body, host, &private));
         peel(nest);

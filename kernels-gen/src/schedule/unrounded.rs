@@ -15,7 +15,10 @@ pub fn keep_terms_wide(func: &mut Func, steps: &mut Vec<Step>) {
         let is_broadcast = func.signature.tensors().any(|(at, tensor)| {
             at == param && tensor.shape.iter().any(|extent| matches!(extent, Extent::Broadcast(_)))
         });
+        // A product stores such a gradient summed, in the input's own shape.
+        let is_summed = func[gradient].shape.iter().any(|it| matches!(it, Extent::Broadcast(_)));
         if !is_broadcast
+            || is_summed
             || func.is_list(gradient)
             || !matches!(ty, Ty::Param(_) | Ty::Fixed(DType::F16 | DType::BF16))
         {

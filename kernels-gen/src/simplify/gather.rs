@@ -158,6 +158,8 @@ impl Term {
         let mut layers = Vec::new();
         for (depth, slice) in slices.into_iter().skip(1).enumerate() {
             let layer = match site.at(depth) {
+                // The matrix product takes these additions as they are.
+                Stmt::For(each) if func[each.var].stays_rolled => return None,
                 Stmt::For(each) => match open
                     .iter()
                     .position(|&axis| definitions.covers(each, shape, &store.index, axis))

@@ -161,6 +161,10 @@ fn arithmetic(facts: &impl Facts, op: Prim, operands: &[Value], ty: Ty) -> Optio
         (Neg, &[a]) => same(negated(a)?),
         (Add | Sub | SizeAdd | SizeSub, &[a, b]) if is_zero(b) => same(a),
         (Add | SizeAdd, &[a, b]) if is_zero(a) => same(b),
+        // The two halves of a gradient that went through both arms of a branch.
+        (Add, &[a, b]) if complementary(facts, a, b).is_some() => {
+            prim(Select, complementary(facts, a, b)?)
+        }
         (Sub, &[a, b]) if a == b && ty == Ty::I64 => literal(Literal::Int(0)),
         (Add, &[a, b]) if negated(b).is_some() => prim(Sub, [a, negated(b)?]),
         (Add, &[a, b]) if negated(a).is_some() => prim(Sub, [b, negated(a)?]),
@@ -174,6 +178,15 @@ fn arithmetic(facts: &impl Facts, op: Prim, operands: &[Value], ty: Ty) -> Optio
         (Add | Mul, &[a, b]) if a > b => prim(op, [b, a]),
         _ => None,
     }
+}
+
+/// The operands of one select, if `a` and `b` are selects on one test that are each zero in turn.
+fn complementary(facts: &impl Facts, a: Value, b: Value) -> Option<[Value; 3]> {
+    let (a, b) = (facts.operands_of(a, Prim::Select)?, facts.operands_of(b, Prim::Select)?);
+    let is_zero = |value| facts.literal(value) == Some(Literal::Int(0));
+    let in_order = |&(yes, no): &(&[Value], &[Value])| is_zero(yes[2]) && is_zero(no[1]);
+    let (yes, no) = [(a, b), (b, a)].into_iter().find(in_order).filter(|_| a[0] == b[0])?;
+    Some([a[0], yes[1], no[2]])
 }
 
 /// Comparisons that a loop's range decides.

@@ -7,6 +7,7 @@ use crate::ir::{
     Block, BufferId, Expr, Func, Needs, Prim, Renaming, Repeat, Role, Route, Stmt, Turn, Value,
     Write, any_stmt, block_at, routes,
 };
+use crate::products::is_read_through_windows;
 use crate::schedule::analysis::cost;
 
 /// An element of at most this cost is computed wherever it is read.
@@ -19,9 +20,9 @@ const REPEATABLE_IN_ROW: usize = 12;
 /// Replaces all loads of one local buffer, if any is worth it.
 pub fn inline_one(func: &mut Func) -> bool {
     let mut candidates = free_locals(func).into_iter().rev().filter(|&(_, zeroed)| !zeroed);
-    let Some((buffer, mut edits)) =
-        candidates.find_map(|(buffer, _)| Some((buffer, plan(func, buffer)?)))
-    else {
+    let Some((buffer, mut edits)) = candidates.find_map(|(buffer, _)| {
+        Some((buffer, plan(func, buffer).filter(|_| !is_read_through_windows(func, buffer))?))
+    }) else {
         return false;
     };
     // Each edit moves the statements after it, so the rest are planned again.

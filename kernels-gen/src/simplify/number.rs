@@ -379,8 +379,8 @@ impl Numbering<'_> {
             .filter(|count| (1..=UNROLL_POSITIONS).contains(count))?;
         let mut statements = 0;
         for_each_stmt(&each.body, &mut |_| statements += 1);
-        (self.stage == Stage::Final && statements * count as usize <= UNROLL_STATEMENTS)
-            .then_some(positions)
+        let may_unroll = self.stage == Stage::Final && !self.func[each.var].stays_rolled;
+        (may_unroll && statements * count as usize <= UNROLL_STATEMENTS).then_some(positions)
     }
 
     fn unroll(&mut self, each: &Loop, positions: std::ops::Range<i64>) {

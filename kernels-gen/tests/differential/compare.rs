@@ -263,6 +263,11 @@ fn gradient(machine: &Machine, case: &Case, param: usize, tensor: &TensorParam) 
     let mut summed = Vec::new();
     for (item, full) in machine.elements(slot)?.into_iter().enumerate() {
         let own: Vec<_> = tensor.shape.iter().map(|&it| case.size(param, it, item)).collect();
+        // A matrix product has summed over all that is stretched.
+        if full.len() as i64 == own.iter().product() {
+            summed.extend(full.into_iter().map(Scalar::float));
+            continue;
+        }
         let whole = |(&extent, &own)| match extent {
             Extent::Broadcast(_) => machine.size(extent),
             _ => Ok(own),

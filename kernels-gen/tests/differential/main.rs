@@ -48,6 +48,18 @@ fn loops_keep_their_meaning() {
     check_written(include_str!("loops.rs"));
 }
 
+/// Each of these ops reaches the primitive, and so do both of its gradients.
+#[test]
+fn sums_of_products_keep_their_meaning() {
+    check_written(include_str!("products.rs"));
+    for (name, source) in Library::parse(include_str!("products.rs")).ops() {
+        let plan = compare::compiled(&source).unwrap().1.plan_text;
+        let (forward, backward) = plan.split_once("backward:").unwrap();
+        let counts = [forward, backward].map(|plan| plan.matches("matrix product").count());
+        assert!(counts[0] >= 1 && counts[1] >= 2, "{name}:\n{plan}");
+    }
+}
+
 #[test]
 fn ops_that_once_failed_keep_their_meaning() {
     check_written(include_str!("regressions.rs"));

@@ -66,6 +66,7 @@ checks! {
     batch_norm_eval: FLOATS, |s| channels(s, &["mean", "var", "weight", "bias"]);
     matmul: HALVES, crate::products::matrices;
     conv2d: HALVES, crate::products::convolution;
+    deform_conv2d: FLOATS, crate::products::deformation;
     rope: FLOATS, heads;
     max_pool2d: INTEGERS, crate::sampling::windows;
     avg_pool2d: HALVES, crate::sampling::windows;

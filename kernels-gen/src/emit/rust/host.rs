@@ -7,7 +7,7 @@ use super::scalar::table_ref;
 use crate::ir::{
     BufferId, Expr, Extent, Func, Intrinsic, IntrinsicKind, Range, Role, Stmt, Ty, Value,
 };
-use crate::plan::{Argument, Plan, STRETCH_WORDS, Step};
+use crate::plan::{Argument, Plan, Position, Product, STRETCH_WORDS, Step};
 
 const HEAD: &str =
     "#[inline]\n#[allow(unused_variables, unused_parens, unused_braces, unused_comparisons)]";
@@ -72,6 +72,11 @@ fn needed_values(plan: &Plan) -> HashSet<Value> {
         }),
         Step::If { condition, .. } | Step::Adopt { condition: Some(condition), .. } => {
             pending.push(*condition)
+        }
+        Step::Each { length, .. } => pending.extend(sizes(&[*length])),
+        Step::Product(product) => {
+            pending.extend(product.values());
+            pending.extend(product.views.iter().flat_map(|it| sizes(&plan.func[it.buffer].shape)));
         }
         Step::Cpu(launch) => pending.extend(passed(&launch.arguments).into_iter().chain([
             launch.rows,
@@ -141,6 +146,7 @@ impl Host<'_> {
                 let unfit = unfit.unwrap_or_default();
                 self.nested(&format!("if {unfit}!frame.adopt({from}, {to})? {{"), copy);
             }
+            Step::Product(product) => self.code.product(product),
             Step::Settle => self.code.line("frame.settle()?;"),
             Step::Free(buffer) => {
                 self.code.line(format!("frame.free({});", self.code.slot(*buffer)))
@@ -242,8 +248,13 @@ impl Code<'_> {
     pub(super) fn host_stmt(&mut self, stmt: &Stmt) {
         let line = match *stmt {
             Stmt::Alloc { buffer, zeroed } => {
-                let sizes: Vec<_> =
-                    self.func[buffer].shape.iter().map(|&extent| self.size(extent)).collect();
+                let size = |(axis, &extent)| match (extent, self.func[buffer].role) {
+                    (Extent::Broadcast(_), Role::Gradient(param)) => {
+                        format!("frame.broadcast_size({param}, {axis})")
+                    }
+                    _ => self.size(extent),
+                };
+                let sizes: Vec<_> = self.func[buffer].shape.iter().enumerate().map(size).collect();
                 format!(
                     "frame.alloc({}, {}, &[{}], {zeroed})?;",
                     self.slot(buffer),
@@ -258,6 +269,31 @@ impl Code<'_> {
             _ => missing("a statement") + ";",
         };
         self.line(line);
+    }
+
+    fn product(&mut self, product: &Product) {
+        let position = |(position, &extent): (&Position, &Extent)| match position {
+            Position::Linear { start, steps } => {
+                let steps =
+                    steps.iter().map(|&(along, step)| format!("({along}, {})", self.plain(step)));
+                let (size, steps) = (self.size(extent), steps.collect::<Vec<_>>().join(", "));
+                format!("Position::Linear({size}, {}, &[{steps}])", self.plain(*start))
+            }
+            Position::Stretched { param, group, along } => {
+                format!(
+                    "Position::Stretched {{ param: {param}, group: {}, along: {along} }}",
+                    group.index()
+                )
+            }
+        };
+        let operands = product.views.each_ref().map(|view| {
+            let index = view.index.iter().zip(&self.func[view.buffer].shape).map(position);
+            format!("({}, &[{}])", self.slot(view.buffer), index.collect::<Vec<_>>().join(", "))
+        });
+        let sizes: Vec<_> = product.sizes.iter().map(|&size| self.plain(size)).collect();
+        self.line("{ use ::opsmith::__private::{Outcome, Position};");
+        let (sizes, operands, outcome) = (sizes.join(", "), operands.join(", "), product.outcome);
+        self.line(format!("frame.product(&[{sizes}], [{operands}], Outcome::{outcome:?})?; }}"));
     }
 
     fn intrinsic(&self, Intrinsic { kind, input, output }: Intrinsic) -> String {

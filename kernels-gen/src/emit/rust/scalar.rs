@@ -202,6 +202,7 @@ impl Code<'_> {
             Query::Deterministic => "frame.deterministic()".to_owned(),
             Query::Processors => "frame.processors()".to_owned(),
             Query::Aligned(buffer) => format!("frame.aligned({})?", self.slot(buffer)),
+            Query::IsFloat(ty) => format!("frame.dtype({}).is_float()", type_ref(ty)),
             Query::ElementBytes(ty) => format!("frame.dtype({}).size() as i64", type_ref(ty)),
         }
     }

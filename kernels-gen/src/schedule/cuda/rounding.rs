@@ -59,6 +59,7 @@ fn uses(step: &Step, buffer: BufferId) -> bool {
             found
         }
         Step::Cuda(launch) => launch.arguments.contains(&Argument::Buffer(buffer)),
+        Step::Product(product) => product.views.iter().any(|view| view.buffer == buffer),
         Step::Adopt { from, to, copy, .. } => {
             [*from, *to].contains(&buffer) || count(copy, &|step| uses(step, buffer)) > 0
         }

@@ -80,6 +80,13 @@ impl Machine<'_> {
         items.iter().map(|item| item.iter().map(scalar).collect()).collect()
     }
 
+    /// The element at an offset, if it has been written, for a primitive to read or to replace.
+    pub(super) fn element(&mut self, buffer: BufferId, offset: usize) -> Run<&mut Option<Scalar>> {
+        let storage = self.storage(self.slot(buffer))?;
+        let cell = self.heap[storage].items[0].get_mut(offset);
+        cell.map_or_else(|| broken("a primitive leaves a buffer"), |cell| Ok(&mut cell.scalar))
+    }
+
     /// Stores every element of a buffer that is allocated.
     pub(super) fn fill(&mut self, buffer: BufferId, scalars: Vec<Scalar>) -> Run {
         let storage = self.storage(self.slot(buffer))?;
@@ -96,9 +103,9 @@ impl Machine<'_> {
         self.func.is_list(buffer) || self.func[buffer].shape.iter().any(is_ragged)
     }
 
-    fn axis_size(&self, buffer: BufferId, extent: Extent, item: usize) -> Run<i64> {
+    pub(super) fn axis_size(&self, buffer: BufferId, extent: Extent, item: usize) -> Run<i64> {
         match (extent, self.func[buffer].role) {
-            (Extent::Broadcast(group), Role::Input(param)) => {
+            (Extent::Broadcast(group), Role::Input(param) | Role::Gradient(param)) => {
                 Ok(self.case.stretched[&(param, group)].iter().product())
             }
             (Extent::Broadcast(_), _) => broken("only an input can be broadcast"),

@@ -4,6 +4,7 @@
 mod intrinsics;
 mod memory;
 mod plan;
+mod product;
 mod queries;
 mod scalar;
 

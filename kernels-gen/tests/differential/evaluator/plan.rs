@@ -92,6 +92,7 @@ impl<'a> Machine<'a> {
                 self.slots.remove(&self.slot(*buffer));
                 Ok(())
             }
+            Step::Product(product) => self.product(product),
             Step::Settle => Ok(()),
             Step::Nest(_) | Step::Cuda(_) => broken("a step is not for the CPU"),
         }

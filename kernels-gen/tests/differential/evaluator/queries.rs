@@ -55,6 +55,7 @@ impl Machine<'_> {
                 pairs.take(case.broadcast_tail(group)).all(|(own, full)| own == full).into()
             }
             Query::OnCuda | Query::Deterministic | Query::WidePacks | Query::Aligned(_) => 0,
+            Query::IsFloat(ty) => self.dtype(ty).is_float().into(),
             Query::Processors => self.machinery.threads,
             Query::ElementBytes(_) => {
                 if self.machinery.has_halves {

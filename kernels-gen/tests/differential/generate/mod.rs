@@ -3,6 +3,7 @@
 //! An op is written from its result inwards, and gets a parameter whenever its body wants one.
 
 mod loops;
+mod products;
 pub mod samplers;
 mod scalars;
 mod statements;
@@ -177,9 +178,14 @@ impl Generator {
         let (mut types, mut values) = (Vec::new(), Vec::new());
         for output in 0..self.random.pick(&[1, 1, 1, 2]) {
             let element = if output > 0 { self.element() } else { Element::Float };
-            let shape = self.shape(0);
+            let is_product = output == 0 && self.taste.is_multiple_of(4);
+            let shape = if is_product { self.matrix_shape() } else { self.shape(0) };
             self.budget += 2;
-            values.push(self.tensor(&element, &shape));
+            values.push(if is_product {
+                self.product(&shape)
+            } else {
+                self.tensor(&element, &shape)
+            });
             types.push(spell(&element, &shape));
         }
         let [result, value] = [types, values].map(|parts| match &parts[..] {

@@ -33,6 +33,7 @@ impl Generator {
                 format!("cumsum({})", self.closure(&shape[..1], |this| this.tensor(element, rest)))
             }
             (19, _) if !first.is_literal() && self.loops < 3 => self.scan(element, first, rest),
+            (17 | 18, _) if is_float && self.suits_a_product(shape) => self.product(shape),
             (5..=7, _) if is_float => self.call(shape),
             (8..=16, Axis::Joined { name, parts, is_sum }) => {
                 let [a, b] = parts.map(|part| [&[Axis::Given(part)], rest].concat());

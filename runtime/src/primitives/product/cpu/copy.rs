@@ -1,17 +1,14 @@
 //! Copies a box of elements into a stage, or out of a task's sums, one rectangle at a time.
 
-use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use super::super::gather::inside;
 use super::super::{MOST_WINDOWS, Move, Window};
+use super::Cycles;
 use super::rectangles::{Copiers, Rectangle};
-use super::{Cycles, WIDEST};
 
-/// The rows and the columns of the tiles in which elements are both transposed and converted.
-const TILE: usize = 32;
 /// A shorter side is not worth a transposition.
 const SHORTEST_SIDE: usize = 8;
 
@@ -147,8 +144,7 @@ fn overlap(a: &Range<usize>, b: Range<usize>) -> Range<usize> {
 /// # Safety
 /// As for [`Route::copy`].
 unsafe fn transpose(whole: &Rectangle, copiers: &Copiers) {
-    let [from_bytes, to_bytes] = copiers.bytes;
-    let [columns, rows] = whole.counts;
+    let ([columns, rows], to_bytes) = (whole.counts, copiers.bytes[1]);
     if whole.kept[1].is_empty() {
         for row in 0..rows as isize {
             let start = whole.to.wrapping_offset(row * whole.to_strides[1] * to_bytes as isize);
@@ -157,41 +153,6 @@ unsafe fn transpose(whole: &Rectangle, copiers: &Copiers) {
         }
         return;
     }
-    if from_bytes == to_bytes && !whole.adds {
-        // SAFETY: the caller's promise.
-        return unsafe { whole.run(copiers.transposing) };
-    }
-    let mut memory = MaybeUninit::<[f64; TILE * TILE + WIDEST]>::uninit();
-    let (tile, pitch) = (memory.as_mut_ptr().cast::<u8>(), TILE as isize);
-    let corners = |size: usize| (0..size).step_by(TILE).map(move |at| (at, TILE.min(size - at)));
-    for (row, height) in corners(rows) {
-        for (column, width) in corners(columns) {
-            let offset = |[across, down]: [isize; 2], bytes: usize| {
-                (column as isize * across + row as isize * down) * bytes as isize
-            };
-            let from = whole.from.wrapping_offset(offset(whole.from_strides, from_bytes));
-            let to = whole.to.wrapping_offset(offset(whole.to_strides, to_bytes));
-            let part = Rectangle { from, to, ..whole.with_counts([width, height]) };
-            // The conversion is the straight copy, on whichever side has the other type.
-            let steps = if from_bytes < to_bytes {
-                let (from_strides, turned) = ([1, whole.from_strides[0]], [height, width]);
-                let first = Rectangle { from, from_strides, ..part.with_counts(turned) };
-                [
-                    (Rectangle { to: tile, to_strides: [1, pitch], ..first }, copiers.straight),
-                    (
-                        Rectangle { from: tile, from_strides: [pitch, 1], ..part },
-                        copiers.transposing,
-                    ),
-                ]
-            } else {
-                let first = Rectangle { to: tile, to_strides: [1, pitch], ..part.clone() };
-                [
-                    (first, copiers.transposing),
-                    (Rectangle { from: tile, from_strides: [1, pitch], ..part }, copiers.straight),
-                ]
-            };
-            // SAFETY: the caller's promise, and the tile has room for its rows and a vector more.
-            steps.iter().for_each(|(rectangle, kernel)| unsafe { rectangle.run(*kernel) });
-        }
-    }
+    // SAFETY: the caller's promise.
+    unsafe { whole.run(if whole.adds { copiers.straight } else { copiers.transposing }) }
 }

@@ -26,7 +26,6 @@ pub(super) struct Rectangle {
 #[derive(Clone, Copy)]
 pub(super) struct Copiers {
     pub(super) straight: KernelFn,
-    /// Within the compute type.
     pub(super) transposing: KernelFn,
     /// The size of an element of the source, and of the target.
     pub(super) bytes: [usize; 2],
@@ -35,11 +34,12 @@ pub(super) struct Copiers {
 impl Copiers {
     /// Into a stage, and out of the sums.
     pub(super) fn of(dtype: DType, level: SimdLevel) -> [Self; 2] {
-        const fn kernels<T: Element>() -> [CpuKernel; 3] {
+        const fn kernels<T: Element>() -> [CpuKernel; 4] {
             [
                 CpuKernel::of::<Fill<T>>(),
                 CpuKernel::of::<Drain<T>>(),
-                CpuKernel::of::<Turn<T::Compute>>(),
+                CpuKernel::of::<Turn<T, T::Compute>>(),
+                CpuKernel::of::<Turn<T::Compute, T>>(),
             ]
         }
         let kernels = match dtype {
@@ -48,21 +48,16 @@ impl Copiers {
             DType::F64 => const { kernels::<f64>() },
             _ => const { kernels::<f32>() },
         };
-        let [fill, drain, transposing] = kernels.map(|kernel| kernel.at(level));
+        let [fill, drain, turn_in, turn_out] = kernels.map(|kernel| kernel.at(level));
         let (stored, computed) = (dtype.size(), dtype.compute().size());
         [
-            Self { straight: fill, transposing, bytes: [stored, computed] },
-            Self { straight: drain, transposing, bytes: [computed, stored] },
+            Self { straight: fill, transposing: turn_in, bytes: [stored, computed] },
+            Self { straight: drain, transposing: turn_out, bytes: [computed, stored] },
         ]
     }
 }
 
 impl Rectangle {
-    /// One of another size that is kept whole.
-    pub(super) fn with_counts(&self, counts: [usize; 2]) -> Self {
-        Self { counts, kept: counts.map(|count| 0..count), ..*self }
-    }
-
     /// # Safety
     /// `kernel` is one of the [`Copiers`] for the elements, which are as that kernel needs them.
     #[inline(always)]
@@ -236,16 +231,16 @@ unsafe fn settle<S: Simd, T: Element>(
 }
 
 /// Copies a rectangle whose rows are adjacent in the source, and whose columns are in the target.
-struct Turn<C>(PhantomData<C>);
+struct Turn<A, B>(PhantomData<(A, B)>);
 
-impl<C: Lane> Kernel for Turn<C> {
+impl<A: Element, B: Element<Compute = A::Compute>> Kernel for Turn<A, B> {
     #[inline(always)]
     unsafe fn run<S: Simd>(args: *const u64, _: &Task) {
         // SAFETY: the argument is such a rectangle, all of which can be read and written.
         unsafe {
             let it = &*args.cast::<Rectangle>();
-            let (from, to) = (it.from.cast::<C>().cast_mut(), it.to.cast::<C>());
-            transpose::<S, C, C>(
+            let (from, to) = (it.from.cast::<A>().cast_mut(), it.to.cast::<B>());
+            transpose::<S, A, B>(
                 [from, from.wrapping_offset(it.from_strides[0])],
                 [to, to.wrapping_offset(it.to_strides[1])],
                 it.counts[0] as i64,

@@ -251,3 +251,16 @@ fn centred_and_gated(
         ((value * gain[n].exp()).tanh(), if value > 0.0 { value * x[[n, c, s]] } else { gain[n] })
     })
 }
+
+#[op]
+fn gated_power(
+    x: Tensor<f32, Broadcast<[G]>>,
+    gate: Tensor<f32, Broadcast<[G]>>,
+    shift: Tensor<f32, Broadcast<[G]>>,
+    exponent: f32,
+) -> Tensor<f32, [G]> {
+    tensor(|g: G| {
+        let size = (-x[g].abs()).exp().ln_1p() + gate[g].sigmoid();
+        shift[g] + if exponent > 0.0 { size * size } else { size.powf(exponent) }
+    })
+}

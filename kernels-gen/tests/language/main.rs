@@ -6,6 +6,7 @@ mod lowering;
 mod mutation;
 mod passes;
 mod reference;
+mod schedules;
 
 use opsmith_gen::check::check_file;
 use opsmith_gen::ir::verify;

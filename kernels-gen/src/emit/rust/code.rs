@@ -78,6 +78,9 @@ pub struct Code<'a> {
     pub fetches: &'a [Fetch],
     /// The kernel's own buffers that stand for a piece of a broadcast input.
     pub runs: &'a [BufferId],
+    pub padded: &'a [BufferId],
+    /// Whether the open vector loop may start with part of a vector.
+    pub has_head: bool,
     /// The names of the divisors that were prepared, by what they divide by.
     pub divisors: HashMap<Argument, String>,
     taken: HashSet<String>,
@@ -99,6 +102,8 @@ impl<'a> Code<'a> {
             streams: None,
             fetches: &[],
             runs: &[],
+            padded: &[],
+            has_head: false,
             divisors: HashMap::new(),
             taken: RESERVED.iter().map(|&word| word.to_owned()).collect(),
         }

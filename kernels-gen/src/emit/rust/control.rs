@@ -67,6 +67,7 @@ impl Code<'_> {
             self.lanes = Some((Variation::new(self.whole, each.var), "active".to_owned()));
             let head =
                 self.head_length(each).map_or_else(String::new, |head| format!("head = {head}, "));
+            self.has_head = !head.is_empty();
             self.line(format!("{copies}!(S, {range}, {head}|{var}, active| {{"));
         } else {
             self.line(format!("for {var} in {range} {{"));

@@ -38,7 +38,7 @@ pub fn print(func: &Func, launch: &Launch) -> String {
     let whole: Vec<_> = kernel.prologue.iter().chain(&kernel.body).cloned().collect();
     let mut code = Code::new(func, false);
     (code.whole, code.vector_loops, code.streams) = (&whole, launch.lanes.clone(), launch.streams);
-    (code.fetches, code.runs) = (&kernel.fetches, &kernel.runs);
+    (code.fetches, code.runs, code.padded) = (&kernel.fetches, &kernel.runs, &kernel.padded);
 
     let (name, Generics { names, bounds, marker }) =
         (type_name(launch), Generics::of(&func.signature));

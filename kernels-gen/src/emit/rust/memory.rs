@@ -196,6 +196,13 @@ impl Code<'_> {
                 )
             }
             Lanes::Single => by_lane(address),
+            // A load of what was just stored in parts would have to wait for the cache.
+            Lanes::Adjacent
+                if self.padded.contains(&store.buffer) && active == "active" && !self.has_head =>
+            {
+                let new = updated(format!("{vector}::load({address}, {active})"), &value);
+                format!("{new}.store({address}, All);")
+            }
             Lanes::Adjacent if !source.is_empty() => {
                 let streams = self.streams.filter(|_| self.func.may_stream(store.buffer));
                 let streams = streams.map_or_else(|| "false".to_owned(), |it| self.plain(it));

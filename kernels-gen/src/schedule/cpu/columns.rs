@@ -89,7 +89,8 @@ pub fn tile(func: &mut Func, mut kernel: Kernel, steps: &mut Vec<Step>) -> Kerne
         let width = host.with(Prim::And, width, !15);
         host.with(Prim::Max, width, 16)
     });
-    tiles::split(func, &mut kernel, width, steps);
+    // The width is a multiple of every level's lanes.
+    kernel.padded = tiles::split(func, &mut kernel, width, steps);
     kernel.notes.push("lanes across a tile of columns");
     kernel
 }

@@ -36,7 +36,7 @@ pub fn is_function(stmt: &Stmt) -> bool {
 }
 
 /// Whether the extent counts a group's axes, of which there are few.
-pub fn is_rank(func: &Func, extent: Extent) -> bool {
+fn is_rank(func: &Func, extent: Extent) -> bool {
     matches!(extent, Extent::Axis(axis) if func.signature.axis(axis).kind == AxisKind::Rank)
 }
 

@@ -11,6 +11,7 @@ mod columns;
 mod estimate;
 mod free_axis;
 mod lanes;
+mod pointwise;
 mod recurrences;
 mod short_rows;
 mod stages;
@@ -26,12 +27,9 @@ pub use lanes::LONGEST_ROW;
 
 use super::analysis::owners;
 use super::{on_host, unit};
-use crate::ir::{Block, BufferId, Builder, Extent, Func, Loop, Prim, Range, Stmt, Ty, Value};
+use crate::ir::{Block, BufferId, Builder, Extent, Func, Prim, Range, Stmt, Value};
 use crate::plan::{Argument, Nest, Step};
 use crate::simplify::{Stage, number, sink};
-
-/// Positions of a pointwise loop that one thread takes at least.
-const PIECE: i64 = 2048;
 
 /// A kernel and how it is called.
 #[derive(Clone, Debug)]
@@ -63,6 +61,8 @@ pub struct Kernel {
     pub fetches: Vec<Fetch>,
     /// Its own buffers that stand for a piece of a broadcast input.
     pub runs: Vec<BufferId>,
+    /// Its own buffers whose rows have room for whole vectors, past the end of any loop along them.
+    pub padded: Vec<BufferId>,
     /// What the choices were, in words.
     pub notes: Vec<&'static str>,
 }
@@ -122,7 +122,7 @@ fn share_as_written(func: &mut Func, nest: &Nest) -> Vec<Step> {
 fn independent(func: &mut Func, nest: &Nest) -> Vec<Step> {
     let mut steps = Vec::new();
     let kernel = match nest.grid.last() {
-        Some(_) if !nest.body.iter().any(Stmt::has_loop) => pointwise(func, nest, &mut steps),
+        Some(_) if !nest.body.iter().any(Stmt::has_loop) => return pointwise::schedule(func, nest),
         _ if columns::suit(func, nest) => {
             let kernel = hoist(func, nest);
             columns::tile(func, kernel, &mut steps)
@@ -139,41 +139,6 @@ fn independent(func: &mut Func, nest: &Nest) -> Vec<Step> {
     };
     steps.extend(launch(func, kernel, nest, true));
     steps
-}
-
-fn pointwise(func: &mut Func, nest: &Nest, steps: &mut Vec<Step>) -> Kernel {
-    if let [outer @ .., last @ (_, extent)] = &nest.grid[..]
-        && lanes::is_rank(func, *extent)
-    {
-        let body = Nest { grid: vec![*last], body: nest.body.clone() }.to_block();
-        return hoist(func, &Nest { grid: outer.to_vec(), body });
-    }
-    if nest.body.iter().any(|stmt| stmt.any(lanes::is_function)) {
-        let (mut kernel, length) = in_pieces(func, nest, stages::PIECE, steps);
-        if stages::split(func, &mut kernel, length) {
-            return kernel;
-        }
-    }
-    in_pieces(func, nest, PIECE, steps).0
-}
-
-/// Cuts the last loop of the grid into pieces, and gives the host's value for their `length` too.
-fn in_pieces(func: &mut Func, nest: &Nest, length: i64, steps: &mut Vec<Step>) -> (Kernel, Value) {
-    let mut grid = nest.grid.clone();
-    let (var, extent) = grid.remove(grid.len() - 1);
-    let (size, length, pieces, room) = on_host(func, steps, |host| {
-        let (size, length) = (host.size(extent), host.int(length));
-        (size, length, host.div_ceil(size, length), stretched::room(host, length))
-    });
-    let mut builder = Builder::new(func);
-    let piece = builder.func.new_value(Ty::I64, Some("piece"));
-    let range = block_of(&mut builder, piece, length, size);
-    let mut each = Loop { var, range, body: nest.body.clone(), folds: Vec::new() };
-    let runs = stretched::copy_inputs(&mut builder, &mut each, room);
-    builder.push(Stmt::For(each));
-    grid.push((piece, Extent::Value(pieces)));
-    let pieces = Nest { grid, body: builder.take() };
-    (Kernel { runs, ..hoist(func, &pieces) }, length)
 }
 
 /// The block number `at` of `0..size`.
@@ -193,6 +158,7 @@ fn hoist(func: &mut Func, nest: &Nest) -> Kernel {
         body: Vec::new(),
         fetches: Vec::new(),
         runs: Vec::new(),
+        padded: Vec::new(),
         notes: Vec::new(),
     };
     for (depth, &(var, _)) in nest.grid.iter().enumerate() {

@@ -100,27 +100,46 @@ fn find_homes(func: &Func, each: &Loop) -> Option<(Vec<Home>, usize)> {
     }
 
     let mut last = 0;
-    for root in (0..body.len()).filter(|&at| body[at].any(is_function) && !body[at].has_write()) {
-        let mut wanted = BTreeSet::new();
-        for at in (0..=root).rev() {
-            let mut is_wanted = at == root;
-            body[at].results(|value| is_wanted |= wanted.contains(&value));
-            if is_wanted && homes[at].is_none() {
-                if body[at].has_write() {
-                    return None;
-                }
-                homes[at] = Some(Home::Stage(last));
-                wanted.extend(free_values(&body[at..=at]));
+    for root in (0..body.len()).filter(|&at| is_function(&body[at])) {
+        for at in homeless_sources(body, &homes, root) {
+            if body[at].has_write() {
+                return None;
             }
+            homes[at] = Some(Home::Stage(last));
         }
         last += 1;
     }
-    let rest = (0..body.len()).filter(|&at| homes[at].is_none());
-    if rest.map(|at| cost(&body[at..=at])).sum::<usize>() <= SHORT_REST {
-        last = last.checked_sub(1)?;
+    let cost_of = |members: &[usize]| members.iter().map(|&at| cost(&body[at..=at])).sum::<usize>();
+    let rest: Vec<_> = (0..body.len()).filter(|&at| homes[at].is_none()).collect();
+    let last_function = last.checked_sub(1)?;
+    if cost_of(&rest) <= SHORT_REST {
+        last = last_function;
+    }
+    // A division is slow too, so one that needs next to nothing goes beside the last function.
+    let divides =
+        |&at: &usize| matches!(body[at], Stmt::Let(_, Expr::Prim(Prim::Div | Prim::Recip, _)));
+    for division in rest.into_iter().filter(divides) {
+        let sources = homeless_sources(body, &homes, division);
+        if cost_of(&sources) <= Prim::Div.cost() + 1 {
+            sources.into_iter().for_each(|at| homes[at] = Some(Home::Stage(last_function)));
+        }
     }
     let homes = homes.into_iter().map(|home| home.unwrap_or(Home::Stage(last)));
     (last > 0).then(|| (homes.collect(), last + 1))
+}
+
+/// The statement at `root` and those that it needs, as far as they have no home yet.
+fn homeless_sources(body: &[Stmt], homes: &[Option<Home>], root: usize) -> Vec<usize> {
+    let (mut wanted, mut sources) = (BTreeSet::new(), Vec::new());
+    for at in (0..=root).rev().filter(|&at| homes[at].is_none()) {
+        let mut is_wanted = at == root;
+        body[at].results(|value| is_wanted |= wanted.contains(&value));
+        if is_wanted {
+            sources.push(at);
+            wanted.extend(free_values(&body[at..=at]));
+        }
+    }
+    sources
 }
 
 /// A buffer that holds `value` for each position of the piece.

@@ -13,9 +13,14 @@ use crate::plan::Step;
 use crate::schedule::analysis::access;
 use crate::schedule::on_host;
 
-/// `width` is the host's.
-pub fn split(func: &mut Func, kernel: &mut Kernel, width: Value, steps: &mut Vec<Step>) {
-    let Some((var, extent)) = kernel.grid.pop() else { return };
+/// `width` is the host's. Returns the buffers that have a slot for each position, as their last axis.
+pub fn split(
+    func: &mut Func,
+    kernel: &mut Kernel,
+    width: Value,
+    steps: &mut Vec<Step>,
+) -> Vec<BufferId> {
+    let Some((var, extent)) = kernel.grid.pop() else { return Vec::new() };
     let (size, tiles) = on_host(func, steps, |host| {
         let size = host.size(extent);
         (size, host.div_ceil(size, width))
@@ -25,13 +30,14 @@ pub fn split(func: &mut Func, kernel: &mut Kernel, width: Value, steps: &mut Vec
     let range = block_of(&mut builder, tile, width, size);
     // The kernel's own buffers will grow, and other variants of the nest share them.
     let body = Renaming::default().block(builder.func, &kernel.body);
-    cross(&mut builder, Loop { var, range, body, folds: Vec::new() }, width);
+    let widened = cross(&mut builder, Loop { var, range, body, folds: Vec::new() }, width);
     kernel.body = builder.take();
     kernel.grid.push((tile, Extent::Value(tiles)));
+    widened
 }
 
 /// Runs a loop of at most `width` positions, and without folds, inside its inner loops.
-pub fn cross(builder: &mut Builder, each: Loop, width: Value) {
+pub fn cross(builder: &mut Builder, each: Loop, width: Value) -> Vec<BufferId> {
     let mut tiler = Tiler {
         var: each.var,
         range: each.range,
@@ -51,6 +57,7 @@ pub fn cross(builder: &mut Builder, each: Loop, width: Value) {
     // A fold's buffer is read before it is written, so only the buffers of values can be dropped.
     for_each_stmt(&body, &mut |stmt| needs.buffers.extend(stmt.read()));
     builder.block.extend(needs.slice(&body));
+    tiler.widened.into_iter().collect()
 }
 
 /// Whether all positions of a loop go the same way round its inner loops, as [`cross`] sees it.

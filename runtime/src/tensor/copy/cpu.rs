@@ -1,5 +1,7 @@
 //! The layout copy on the CPU. The last two axes are cut into tiles, which threads share.
 
+use std::mem::MaybeUninit;
+
 use smallvec::SmallVec;
 
 use super::{Axis, Plan};
@@ -10,7 +12,9 @@ use crate::simd::{SimdLevel, transpose_words};
 /// Less than this is not worth handing to another thread.
 const TASK_BYTES: usize = 128 << 10;
 /// The side of a transposed tile, whose cache lines on both sides stay in L1.
-const TILE: usize = 32;
+const TILE: usize = 64;
+/// Rows at multiples of this many bytes from each other compete for the same few places in L1.
+const CONFLICT_BYTES: usize = 1024;
 /// The side of a square that is transposed in registers.
 const SQUARE: usize = 4;
 /// A shorter run is copied faster by a loop than by a call to `memcpy`.
@@ -78,7 +82,11 @@ unsafe fn copy_as<T: Copy>(mut plan: Plan) {
             unsafe {
                 let to = (to as *mut T).offset(cursor.to);
                 let from = (from as *const T).offset(cursor.from);
-                if transposes {
+                if transposes
+                    && (rows.to.unsigned_abs() * size_of::<T>()).is_multiple_of(CONFLICT_BYTES)
+                {
+                    transpose_through_cache(to, from, rows, columns);
+                } else if transposes {
                     transpose_tile(to, from, rows, columns);
                 } else {
                     copy_tile(to, from, rows, columns);
@@ -145,6 +153,21 @@ unsafe fn copy_tile<T: Copy>(to: *mut T, from: *const T, rows: Axis, columns: Ax
                 }
             }),
         }
+    }
+}
+
+/// Writes each row of the tile in one go.
+///
+/// # Safety
+/// As for [`transpose_tile`], and the tile has at most `TILE * TILE` elements.
+#[inline(never)]
+unsafe fn transpose_through_cache<T: Copy>(to: *mut T, from: *const T, rows: Axis, columns: Axis) {
+    let mut tile = [MaybeUninit::<T>::uninit(); TILE * TILE];
+    let (tile, pitch) = (tile.as_mut_ptr().cast(), columns.size as isize);
+    // SAFETY: the caller's promise. The first copy writes all that the second reads.
+    unsafe {
+        transpose_tile(tile, from, Axis { to: pitch, ..rows }, columns);
+        copy_tile(to, tile, Axis { from: pitch, ..rows }, Axis { from: 1, ..columns });
     }
 }
 

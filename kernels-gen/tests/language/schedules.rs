@@ -1,0 +1,113 @@
+//! Which kernels the CPU's scheduler makes. The differential tests hold them to their meaning.
+
+use opsmith_gen::check::check_source;
+use opsmith_gen::ir::{Role, Stmt, Write, for_each_stmt};
+use opsmith_gen::plan::{Plan, Step};
+use opsmith_gen::schedule::cpu::Kernel;
+use opsmith_gen::{Compiled, compile, emit};
+
+fn compiled(source: &str) -> Compiled {
+    compile(check_source(&format!("#[op] {source}")).unwrap()).unwrap()
+}
+
+fn kernels(plan: &Plan) -> Vec<&Kernel> {
+    let mut kernels = Vec::new();
+    plan.walk(|step| {
+        if let Step::Cpu(launch) = step {
+            kernels.push(&launch.kernel);
+        }
+    });
+    kernels
+}
+
+fn has_note(plan: &Plan, note: &str) -> bool {
+    kernels(plan).iter().any(|kernel| kernel.notes.contains(&note))
+}
+
+fn rust(op: &Compiled) -> String {
+    emit::implementation(op).to_string()
+}
+
+/// The roles of the buffers whose memory another may take over.
+fn adopted(plan: &Plan) -> Vec<Role> {
+    let mut roles = Vec::new();
+    plan.walk(|step| {
+        if let Step::Adopt { from, .. } = step {
+            roles.push(plan.func[*from].role);
+        }
+    });
+    roles
+}
+
+fn accumulates(plan: &Plan) -> bool {
+    let mut found = false;
+    for kernel in kernels(plan) {
+        for_each_stmt(&kernel.body, &mut |stmt| {
+            found |= matches!(stmt, Stmt::Store(store) if store.write == Write::Add);
+        });
+    }
+    found
+}
+
+fn pointwise(formula: &str) -> Compiled {
+    compiled(&format!("fn f(x: Tensor<f32, N>) -> Tensor<f32, N> {{ tensor(|n: N| {formula}) }}"))
+}
+
+#[test]
+fn only_a_long_formula_runs_in_stages() {
+    assert!(has_note(&pointwise("x[n].softplus().tanh()").forward, "in stages"));
+    assert!(!has_note(&pointwise("x[n] * x[n].tanh()").forward, "in stages"));
+}
+
+#[test]
+fn a_logarithm_takes_its_short_form_only_of_a_known_fraction() {
+    let is_short = |formula| rust(&pointwise(formula)).contains("ln_1p_of_fraction");
+    assert!(is_short("(-x[n].abs()).exp().ln_1p()"));
+    assert!(!is_short("(-x[n]).exp().ln_1p()"));
+}
+
+#[test]
+fn a_gradient_that_is_the_seed_shares_it_and_broadcast_inputs_are_read_by_the_piece() {
+    let op = compiled(
+        "fn f(a: Tensor<f32, Broadcast<[G]>>, b: Tensor<f32, Broadcast<[G]>>) -> Tensor<f32, [G]> {
+            tensor(|g: G| a[g] - b[g])
+        }",
+    );
+    assert_eq!(adopted(op.backward.as_ref().unwrap()), [Role::Seed(0)]);
+    assert_eq!(rust(&op).matches("stretched_run").count(), 2);
+}
+
+#[test]
+fn a_sort_reads_its_input_in_place_and_its_backward_only_stores() {
+    let op = compiled(
+        "fn f(x: Tensor<f32, N, D>) -> Tensor<f32, N, D> {
+            tensor(|n: N| {
+                let order = argsort(|d: D| x[[n, d]]);
+                tensor(|d: D| x[[n, order[d]]])
+            })
+        }",
+    );
+    assert!(adopted(&op.forward).contains(&Role::Input(0)));
+    assert!(!accumulates(op.backward.as_ref().unwrap()));
+}
+
+#[test]
+fn the_orders_of_several_rows_may_meet_in_one_gradient() {
+    let op = compiled(
+        "fn f(x: Tensor<f32, D>, keys: Tensor<i64, N, D>) -> Tensor<f32, N, D> {
+            tensor(|n: N| {
+                let order = argsort(|d: D| keys[[n, d]]);
+                tensor(|d: D| x[order[d]])
+            })
+        }",
+    );
+    assert!(accumulates(op.backward.as_ref().unwrap()));
+}
+
+#[test]
+fn a_sum_down_few_columns_is_cut_into_chunks() {
+    let op = compiled(
+        "fn f(x: Tensor<f32, N, C>) -> Tensor<f32, C> { tensor(|c: C| sum(|n: N| x[[n, c]])) }",
+    );
+    assert!(has_note(&op.forward, "columns cut into chunks"));
+}

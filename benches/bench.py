@@ -1,176 +1,89 @@
 #!/usr/bin/env python3
-"""Times `opsmith bench` beside PyTorch eager, torch.compile and JAX on the same inputs, in turns.
+"""Times `opsmith bench` beside PyTorch eager, torch.compile, JAX and candle on the same inputs.
 
     benches/bench.py --cli target/release/opsmith [--device cuda] [GROUP_OR_WORKLOAD...]
 
-Needs torch, torchvision and safetensors, and uses jax where it is installed. A workload with
-gradients times forward plus backward. The ratio is the fastest peer's time over opsmith's, the
-median of the rounds. The status is 1 if a result is wrong or a ratio is under its bar.
+Needs torch, torchvision and safetensors, and uses jax where it is installed; `benches/run` fetches
+and builds it all. A workload with gradients times forward plus backward. The ratio is the fastest
+peer's time over opsmith's, the median of the rounds. On the CPU, `floor` is the least time that the
+machine allows, and `memory` is opsmith's peak over eager's. The status is 1 if a result is wrong or
+a ratio is under its bar.
 """
 
 import argparse
+import functools
 import importlib.util
 import json
-import math
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "scripts"))
-from check_cases import attr_flags
+from floor import floor_seconds
+from measure import Case, RefusedError, median_seconds, peak_bytes, restart_keeping_memory
 from reference import OPS
-from workloads import WORKLOADS, Workload
+from workloads import USER, WORKLOADS, Workload
 
-# Left alone, glibc returns large blocks to the kernel, and the peers mostly time page faults.
-KEEP_MEMORY = dict(
-    MALLOC_MMAP_MAX_="0",
-    MALLOC_TRIM_THRESHOLD_=str(2**34),
-    MALLOC_TOP_PAD_=str(2**28),
-    MALLOC_ARENA_MAX="1",
-)
-COLUMNS = ("eager", "compile", "jax", "opsmith")
+TIMES = ("eager", "compile", "jax", "candle", "opsmith", "floor")
 
-Inputs = dict[str, Any]
-Step = Callable[[], object]
+Timer = Callable[[], float]
 
 
-def as_tuple(outputs: Any) -> tuple[Tensor, ...]:
-    return outputs if isinstance(outputs, tuple) else (outputs,)
-
-
-def differentiable(outputs: Any) -> list[Tensor]:
-    return [output for output in as_tuple(outputs) if output.requires_grad]
-
-
-def torch_step(
-    function: Callable[..., Any], work: Workload, inputs: Inputs, seeds: list[Tensor]
-) -> Step:
-    leaves = [inputs[name] for name in work.wrt]
-
-    def step() -> None:
-        outputs = function(**inputs, **work.attrs)
-        if leaves:
-            torch.autograd.grad(differentiable(outputs), leaves, seeds)
-
-    return step
-
-
-def peers_of(work: Workload, inputs: Inputs, seeds: list[Tensor]) -> dict[str, Step]:
-    peers = dict(eager=torch_step(OPS[work.op], work, inputs, seeds))
+def peers_of(
+    options: argparse.Namespace, case: Case, expected: dict[str, Tensor]
+) -> dict[str, Timer]:
+    work = case.work
+    steps = dict(eager=case.torch_step(OPS[work.op]))
     if work.compiles:
         torch.compiler.reset()
-        compiled = torch.compile(OPS[work.op], dynamic=False)
-        peers["compile"] = torch_step(compiled, work, inputs, seeds)
+        steps["compile"] = case.torch_step(torch.compile(OPS[work.op], dynamic=False))
     if importlib.util.find_spec("jax"):
         import jax_peer
 
         if work.op in jax_peer.OPS:
-            peers["jax"] = jax_peer.step(work, inputs, seeds)
-    return peers
+            steps["jax"] = jax_peer.step(work, case.inputs, case.seeds)
+    timers: dict[str, Timer] = {
+        name: functools.partial(median_seconds, step, case.device) for name, step in steps.items()
+    }
+    if options.candle and case.device == "cpu" and work.op in candle_ops(options.candle):
+        case.check([options.candle, "run"], {"out.0": expected["out.0"]})
+        timers["candle"] = lambda: float(case.call([options.candle, "bench"], keep_memory=True))
+    return timers
 
 
-def median_seconds(step: Step, device: str, budget: float = 0.4) -> float:
-    times: list[float] = []
-    end = time.perf_counter() + budget
-    while len(times) < 4 or time.perf_counter() < end:
-        start = time.perf_counter()
-        step()
-        if device == "cuda":
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
-
-
-def call(
-    options: argparse.Namespace, work: Workload, path: str, *verb_and_flags: str
-) -> str | None:
-    """The command's standard output, or None if it failed."""
-    command = [options.cli, *verb_and_flags, work.op, "--in", path, "--device", options.device]
-    command += attr_flags(work.attrs) + (["--wrt", ",".join(work.wrt)] if work.wrt else [])
-    plain = {name: value for name, value in os.environ.items() if name not in KEEP_MEMORY}
-    done = subprocess.run(command, capture_output=True, text=True, env=plain)
-    if done.returncode != 0:
-        print(f"{work.name}: {done.stderr.strip()[:200]}", file=sys.stderr)
-        return None
-    return done.stdout
-
-
-def agrees(got: Tensor, want: Tensor) -> bool:
-    """A coarse check that the timed call does the work."""
-    if not want.is_floating_point():
-        as_many = abs(got.numel() - want.numel()) <= want.numel() / 100
-        return bool(as_many and torch.isin(got, want).float().mean() > 0.95)
-    got, want = got.double(), want.double()
-    return bool(got.shape == want.shape and (got - want).norm() <= 0.02 * want.norm())
-
-
-def wrong_results(
-    options: argparse.Namespace, work: Workload, path: str, inputs: Inputs, seeds: list[Tensor]
-) -> list[str]:
-    outputs = OPS[work.op](**inputs, **work.attrs)
-    want = {f"out.{number}": output for number, output in enumerate(as_tuple(outputs))}
-    if work.wrt:
-        leaves = [inputs[name] for name in work.wrt]
-        grads = torch.autograd.grad(differentiable(outputs), leaves, seeds)
-        want |= {f"grad.{name}": grad for name, grad in zip(work.wrt, grads, strict=True)}
-    ran = call(options, work, path, "run", "--out", f"{path}.out") is not None
-    got = load_file(f"{path}.out") if ran else {}
-    wrong = [
-        name for name in want if name not in got or not agrees(got[name], want[name].detach().cpu())
-    ]
-    return wrong + sorted(got.keys() - want.keys())
-
-
-def save(path: str, inputs: Inputs, seeds: list[Tensor]) -> None:
-    named = {f"grad.out.{number}": seed for number, seed in enumerate(seeds)}
-    for name, value in inputs.items():
-        if isinstance(value, list):
-            named |= {f"{name}.{number}": item for number, item in enumerate(value)}
-        else:
-            named[name] = value
-    save_file({name: tensor.detach().cpu() for name, tensor in named.items()}, path)
-
-
-def place(value: Any, device: str) -> Any:
-    if isinstance(value, list):
-        return [place(item, device) for item in value]
-    return value.to(device).contiguous()
+@functools.cache
+def candle_ops(program: str) -> list[str]:
+    return subprocess.check_output([program, "ops"], text=True).split()
 
 
 def measure(options: argparse.Namespace, work: Workload, path: str) -> dict[str, float]:
-    torch.manual_seed(0)
-    inputs = {name: place(value, options.device) for name, value in work.inputs().items()}
-    for name in work.wrt:
-        inputs[name].requires_grad_()
-    outputs = differentiable(OPS[work.op](**inputs, **work.attrs))
-    seeds = [torch.randn(output.shape).to(output) for output in outputs]
-    del outputs
-    peers = peers_of(work, inputs, seeds)
-    save(path, inputs, seeds)
-    if wrong := wrong_results(options, work, path, inputs, seeds):
-        print(f"{work.name}: wrong, missing or unasked for: {' '.join(wrong)}", file=sys.stderr)
-    rounds = []
+    case = Case(work, path, options.device)
+    expected = case.expected()
+    flags = ["--bundle", options.bundle] if work.group == USER else []
+    case.check([options.cli, "run", "--device", case.device, *flags], expected)
+    peers, rounds = peers_of(options, case, expected), []
     for _ in range(options.rounds):
-        times = {name: median_seconds(step, options.device) for name, step in peers.items()}
-        said = None if wrong else call(options, work, path, "bench", "--json")
-        own = json.loads(said)["median_s"] if said else math.inf
-        rounds.append(times | dict(opsmith=own, ratio=min(times.values()) / own))
-    return {name: statistics.median(times[name] for times in rounds) for name in rounds[0]}
-
-
-def has_op(cli: str, op: str) -> bool:
-    return subprocess.run([cli, "show", op], capture_output=True).returncode == 0
+        times = {name: timer() for name, timer in peers.items()}
+        own = case.bench(options.cli, *flags)
+        ratio = min(times.values()) / own["median_s"]
+        rounds.append(times | dict(opsmith=own["median_s"], ratio=ratio))
+    row = {name: statistics.median(times[name] for times in rounds) for name in rounds[0]}
+    if case.device != "cpu":
+        return row | dict(bar=1.0)
+    eager_bytes = peak_bytes(case.torch_step(OPS[work.op]))
+    return row | dict(
+        bar=work.bar,
+        floor=floor_seconds(case, expected),
+        bytes=own["peak_bytes"],
+        eager_bytes=eager_bytes,
+        memory=own["peak_bytes"] / eager_bytes,
+    )
 
 
 def parse_options() -> argparse.Namespace:
@@ -178,9 +91,11 @@ def parse_options() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--cli", required=True, help="the opsmith binary, built for release")
+    parser.add_argument("--bundle", help=f"the bundle of benches/user_ops, for the group `{USER}`")
+    parser.add_argument("--candle", help="the binary of benches/candle, built for release")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--json", type=Path, help="a file for the times, in seconds")
+    parser.add_argument("--json", type=Path, help="a file for the results, in seconds and bytes")
     parser.add_argument("only", nargs="*", metavar="GROUP_OR_WORKLOAD")
     options = parser.parse_args()
     known = {name for work in WORKLOADS for name in (work.group, work.name)}
@@ -188,40 +103,45 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"no workload or group is called {', '.join(unknown)}")
     if options.rounds < 1:
         parser.error("--rounds is at least 1")
+    only = set(options.only)
+    options.workloads = [it for it in WORKLOADS if not only or {it.group, it.name} & only]
+    if not options.bundle:
+        if only and any(work.group == USER for work in options.workloads):
+            parser.error(f"the group `{USER}` needs --bundle")
+        options.workloads = [work for work in options.workloads if work.group != USER]
     return options
 
 
 def main() -> int:
     options = parse_options()
     warnings.simplefilter("ignore")
-    only = set(options.only)
-    chosen = [work for work in WORKLOADS if not only or {work.group, work.name} & only]
     results, short = {}, []
-    print(f"{'ms':24}" + "".join(f"{head:>10}" for head in (*COLUMNS, "ratio", "bar")))
+    figures = ("ratio", "bar", "memory")
+    print(f"{'ms':25}" + "".join(f"{head:>9}" for head in TIMES + figures))
     with tempfile.TemporaryDirectory() as scratch:
-        for work in chosen:
-            if work.name not in only and not has_op(options.cli, work.op):
-                print(f"{work.name:24}skipped: the library has no `{work.op}`")
-                continue
-            row = results[work.name] = measure(options, work, f"{scratch}/in.safetensors")
-            bar = work.bar if options.device == "cpu" else 1.0
-            cells = [f"{row[column] * 1e3:.4g}" if column in row else "-" for column in COLUMNS]
-            cells += [f"{row['ratio']:.2f}", f"{bar:g}"]
-            print(f"{work.name:24}" + "".join(f"{cell:>10}" for cell in cells), flush=True)
-            if row["ratio"] < bar:
+        for work in options.workloads:
+            try:
+                row = results[work.name] = measure(options, work, f"{scratch}/in.safetensors")
+            except RefusedError as refusal:
+                print(f"{work.name:25}failed: {refusal}", flush=True)
                 short.append(work.name)
-    if not results:
-        return 1
+                continue
+            cells = [f"{row[name] * 1e3:.4g}" if name in row else "-" for name in TIMES]
+            cells += [f"{row[name]:.2f}" if name in row else "-" for name in figures]
+            print(f"{work.name:25}" + "".join(f"{cell:>9}" for cell in cells), flush=True)
+            if row["ratio"] < row["bar"]:
+                short.append(work.name)
     if options.json:
-        options.json.write_text(json.dumps(results, indent=1))
-    mean = math.prod(row["ratio"] for row in results.values()) ** (1 / len(results))
-    print(f"geometric mean: {mean:.2f} times the fastest peer")
-    print(f"under their bar: {len(short)} of {len(results)}", *short)
+        about = {it.name: dict(group=it.group, size=it.size) for it in options.workloads}
+        described = {name: about[name] | row for name, row in results.items()}
+        options.json.write_text(json.dumps(described, indent=1))
+    if results:
+        mean = statistics.geometric_mean(row["ratio"] for row in results.values())
+        print(f"geometric mean: {mean:.2f} times the fastest peer")
+    print(f"failed or under their bar: {len(short)} of {len(options.workloads)}", *short)
     return 1 if short else 0
 
 
 if __name__ == "__main__":
-    if "MALLOC_TOP_PAD_" not in os.environ:
-        # glibc reads these only at the start of a process.
-        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | KEEP_MEMORY)
+    restart_keeping_memory()
     sys.exit(main())

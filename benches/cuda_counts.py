@@ -20,14 +20,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import rand, randint, randn
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "scripts"))
-from bench import differentiable, has_op, save
 from check_cases import attr_flags
-from reference import OPS
-from workloads import WORKLOADS, Workload, boxes, yolox
+from measure import Case
+from workloads import USER, WORKLOADS, Workload, boxes, yolox
 
 INPUTS: dict[str, Callable[[], dict[str, Any]]] = {
     "swiglu": lambda: dict(gate=randn(64, 2048), up=randn(64, 2048)),
@@ -120,12 +118,8 @@ class Assembler:
 
 
 def count(cli: str, work: Workload, path: Path, environment: dict[str, str]) -> list[str]:
-    torch.manual_seed(0)
-    inputs, attrs = INPUTS[work.name](), ATTRS.get(work.name, work.attrs)
-    for name in work.wrt:
-        inputs[name].requires_grad_()
-    outputs = differentiable(OPS[work.op](**inputs, **attrs))
-    save(str(path), inputs, [torch.randn(output.shape).to(output) for output in outputs])
+    attrs = ATTRS.get(work.name, work.attrs)
+    Case(work._replace(inputs=INPUTS[work.name], attrs=attrs), str(path))
     command = [cli, "bench", work.op, "--in", str(path), "--device", "sim", "--json"]
     command += attr_flags(attrs) + (["--wrt", ",".join(work.wrt)] if work.wrt else [])
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
@@ -160,10 +154,7 @@ def main() -> None:
     heads = ["workload", *COUNTS, *(["registers", "spilled bytes"] if assembler else [])]
     print("|", " | ".join(heads), "|\n|---|" + "--:|" * (len(heads) - 1))
     for work in WORKLOADS:
-        if only and not {work.group, work.name} & only:
-            continue
-        if not has_op(options.cli, work.op):
-            print(f"{work.name}: the library has no `{work.op}`", file=sys.stderr)
+        if work.group == USER or (only and not {work.group, work.name} & only):
             continue
         with tempfile.TemporaryDirectory() as scratch:
             # An empty cache ends up with just the kernels of this call.

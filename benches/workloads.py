@@ -18,6 +18,18 @@ class Workload(NamedTuple):
     wrt: tuple[str, ...] = ()
     # False for Python loops or one opaque call, where torch.compile has nothing to gain.
     compiles: bool = True
+    # The multiplications and additions of its matrix products, for the floor.
+    flops: float = 0
+    # The share of an input that the call need not read, for the floor.
+    unread: Mapping[str, float] = {}
+
+    @property
+    def size(self) -> str:
+        """The largest input's shape, and whether the forward is timed alone."""
+        values = self.inputs().values()
+        tensors = [it for value in values for it in (value if isinstance(value, list) else [value])]
+        shape = " x ".join(f"{size:,}" for size in max(tensors, key=Tensor.numel).shape)
+        return shape if self.wrt else f"{shape}, forward"
 
 
 def boxes(n: int, extent: float = 600.0, side: float = 200.0) -> Tensor:
@@ -46,6 +58,8 @@ def yolox(images: int = 8, objects: int = 30, classes: int = 80) -> dict[str, Te
     )
 
 
+# The group of ops that the library lacks, from `benches/user_ops`.
+USER = "user"
 CONV = dict(stride=[1, 1], padding=[1, 1], dilation=[1, 1])
 ROI = dict(output_size=[7, 7], spatial_scale=0.125, sampling_ratio=2, aligned=True)
 WORKLOADS = [
@@ -140,6 +154,7 @@ WORKLOADS = [
         2,
         lambda: dict(x=randn(134_400, 85), mask=rand(134_400) > 0.9),
         wrt=("x",),
+        unread=dict(x=0.9),
     ),
     Workload(
         "index", "nonzero", "nonzero", 3, lambda: dict(x=rand(512, 8400) > 0.9), compiles=False
@@ -199,7 +214,12 @@ WORKLOADS = [
         compiles=False,
     ),
     Workload(
-        "dense", "matmul", "matmul", 0.9, lambda: dict(a=randn(1024, 1024), b=randn(1024, 1024))
+        "dense",
+        "matmul",
+        "matmul",
+        0.9,
+        lambda: dict(a=randn(1024, 1024), b=randn(1024, 1024)),
+        flops=2 * 1024**3,
     ),
     Workload(
         "dense",
@@ -209,6 +229,7 @@ WORKLOADS = [
         lambda: dict(x=randn(8, 64, 40, 40), weight=randn(64, 64, 3, 3)),
         CONV | dict(groups=1),
         ("x", "weight"),
+        flops=3 * 2 * (8 * 40 * 40) * (64 * 64 * 3 * 3),
     ),
     Workload(
         "dense",
@@ -261,8 +282,18 @@ WORKLOADS = [
         CONV,
         ("x", "offset", "weight", "mask"),
         False,
+        flops=3 * 2 * (2 * 40 * 40) * (64 * 64 * 3 * 3),
     ),
-    Workload("detect", "yolox_loss", "yolox_loss", 4, yolox, wrt=("pred",), compiles=False),
+    Workload(
+        "detect",
+        "yolox_loss",
+        "yolox_loss",
+        4,
+        yolox,
+        wrt=("pred",),
+        compiles=False,
+        unread=dict(pred=0.9),
+    ),
     Workload(
         "points",
         "farthest_point_sample",
@@ -279,5 +310,22 @@ WORKLOADS = [
         2,
         lambda: dict(features=randn(2, 64, 16_384), index=randint(16_384, (2, 2048, 16))),
         wrt=("features",),
+    ),
+    Workload(
+        USER,
+        "distribution_focal_loss",
+        "distribution_focal_loss",
+        1,
+        lambda: dict(logits=randn(50_000, 4, 16), target=rand(50_000, 4) * 15),
+        wrt=("logits",),
+    ),
+    Workload(
+        USER,
+        "residual_rms_norm",
+        "residual_rms_norm",
+        1,
+        lambda: dict(x=randn(4096, 1024), residual=randn(4096, 1024), weight=randn(1024)),
+        dict(eps=1e-6),
+        ("x", "residual", "weight"),
     ),
 ]

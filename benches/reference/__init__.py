@@ -4,7 +4,7 @@ Each function takes the argument names of opsmith's op, and calls PyTorch's or t
 where there is one.
 """
 
-from . import basic, detection, points
+from . import basic, detection, points, user
 from .registry import OPS
 
-__all__ = ["OPS", "basic", "detection", "points"]
+__all__ = ["OPS", "basic", "detection", "points", "user"]

@@ -19,8 +19,8 @@ const LONG: [i64; 8] = [16, 33, 64, 130, 256, 520, 1030, 4100];
 /// Tries each op of `source` on the cases of `seeds`. Gives how many calls it compared on each
 /// device, and what went wrong.
 pub fn check(source: &str, ops: &[DynOp], seeds: std::ops::Range<u64>) -> (usize, Vec<String>) {
-    let levels = [SimdLevel::Portable, SimdLevel::Avx2, SimdLevel::Avx512];
-    let mut devices: Vec<_> = levels.into_iter().flat_map(Device::cpu_with).collect();
+    let mut devices: Vec<_> =
+        SimdLevel::available().iter().copied().flat_map(Device::cpu_with).collect();
     let sim = Device::sim().unwrap();
     devices.extend([sim.deterministic(), sim]);
     let (mut calls, mut failures) = (0, Vec::new());

@@ -59,6 +59,13 @@ trait Entries: Kernel {
         // SAFETY: the caller's promise.
         unsafe { Self::run::<super::avx512::Avx512>(args, task) }
     }
+
+    #[cfg(target_arch = "aarch64")]
+    #[target_feature(enable = "neon")]
+    unsafe fn on_neon(args: *const u64, task: &Task) {
+        // SAFETY: the caller's promise.
+        unsafe { Self::run::<super::neon::Neon>(args, task) }
+    }
 }
 
 impl<K: Kernel> Entries for K {}
@@ -67,7 +74,8 @@ impl<K: Kernel> Entries for K {}
 #[derive(Clone, Copy, Debug)]
 pub struct CpuKernel {
     portable: KernelFn,
-    avx2: KernelFn,
+    /// AVX2, or NEON on Arm.
+    vector: KernelFn,
     avx512: KernelFn,
 }
 
@@ -75,7 +83,7 @@ impl CpuKernel {
     /// Compiles `K` for each level.
     #[cfg(all(target_arch = "x86_64", not(opsmith_native_only)))]
     pub const fn of<K: Kernel>() -> Self {
-        Self { portable: K::on_one_lane, avx2: K::on_avx2, avx512: K::on_avx512 }
+        Self { portable: K::on_one_lane, vector: K::on_avx2, avx512: K::on_avx512 }
     }
 
     /// Compiles `K` for AVX2 alone and uses that for every level, for quick development builds.
@@ -85,7 +93,13 @@ impl CpuKernel {
     }
 
     /// Compiles `K` for each level.
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    pub const fn of<K: Kernel>() -> Self {
+        Self { vector: K::on_neon, ..Self::portable::<K>() }
+    }
+
+    /// Compiles `K` for each level.
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     pub const fn of<K: Kernel>() -> Self {
         Self::portable::<K>()
     }
@@ -96,7 +110,7 @@ impl CpuKernel {
     }
 
     const fn only(entry: KernelFn) -> Self {
-        Self { portable: entry, avx2: entry, avx512: entry }
+        Self { portable: entry, vector: entry, avx512: entry }
     }
 
     /// The entry point for `level`.
@@ -104,7 +118,7 @@ impl CpuKernel {
     pub const fn at(&self, level: SimdLevel) -> KernelFn {
         match level {
             SimdLevel::Portable => self.portable,
-            SimdLevel::Avx2 => self.avx2,
+            SimdLevel::Avx2 | SimdLevel::Neon => self.vector,
             SimdLevel::Avx512 => self.avx512,
         }
     }

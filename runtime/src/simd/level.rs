@@ -13,16 +13,22 @@ pub enum SimdLevel {
     Avx2,
     /// 16 lanes, with those and AVX-512 F, VL, DQ and BW.
     Avx512,
+    /// 4 lanes, on 64-bit Arm.
+    Neon,
 }
 
-/// Each level needs everything that those before it need.
-const LEVELS: [SimdLevel; 3] = [SimdLevel::Portable, SimdLevel::Avx2, SimdLevel::Avx512];
+/// This architecture's levels. Each needs everything that those before it need.
+const LEVELS: &[SimdLevel] = if cfg!(target_arch = "aarch64") {
+    &[SimdLevel::Portable, SimdLevel::Neon]
+} else {
+    &[SimdLevel::Portable, SimdLevel::Avx2, SimdLevel::Avx512]
+};
 
 impl SimdLevel {
     /// The level that kernels use by default: the widest that this CPU has.
     ///
-    /// The environment variable `OPSMITH_SIMD` (`portable`, `avx2` or `avx512`) caps it. The
-    /// variable is read once, and any other value is reported on standard error and ignored.
+    /// The environment variable `OPSMITH_SIMD` (`portable`, `avx2`, `avx512` or `neon`) caps it.
+    /// The variable is read once, and any other value is reported on standard error and ignored.
     pub fn best() -> Self {
         static BEST: OnceLock<SimdLevel> = OnceLock::new();
         *BEST.get_or_init(|| {
@@ -44,10 +50,14 @@ impl SimdLevel {
             }
             if has!("avx2" "fma" "f16c" "bmi1" "bmi2") {
                 let avx512 = has!("avx512f" "avx512vl" "avx512dq" "avx512bw");
-                return if avx512 { &LEVELS } else { &LEVELS[..2] };
+                return if avx512 { LEVELS } else { &LEVELS[..2] };
             }
         }
-        &LEVELS[..1]
+        if cfg!(all(target_arch = "aarch64", target_feature = "neon")) {
+            LEVELS
+        } else {
+            &LEVELS[..1]
+        }
     }
 
     /// The lanes of a vector at this level.
@@ -56,6 +66,7 @@ impl SimdLevel {
             Self::Portable => 1,
             Self::Avx2 => 8,
             Self::Avx512 => 16,
+            Self::Neon => 4,
         }
     }
 
@@ -64,6 +75,7 @@ impl SimdLevel {
             Self::Portable => "portable",
             Self::Avx2 => "avx2",
             Self::Avx512 => "avx512",
+            Self::Neon => "neon",
         }
     }
 }
@@ -80,7 +92,10 @@ fn capped(available: &[SimdLevel], cap: &str) -> Result<SimdLevel, String> {
     match LEVELS.iter().position(|level| level.name().eq_ignore_ascii_case(cap)) {
         Some(limit) => Ok(available[widest.min(limit)]),
         None if cap.is_empty() => Ok(available[widest]),
-        None => Err(format!("ignoring OPSMITH_SIMD={cap}: expected portable, avx2 or avx512")),
+        None => {
+            let names: Vec<_> = LEVELS.iter().map(|level| level.name()).collect();
+            Err(format!("ignoring OPSMITH_SIMD={cap}: expected one of {}", names.join(", ")))
+        }
     }
 }
 
@@ -90,11 +105,11 @@ mod tests {
 
     #[test]
     fn the_variable_lowers_the_level_but_never_raises_it() {
-        assert_eq!(capped(&LEVELS, ""), Ok(SimdLevel::Avx512));
-        assert_eq!(capped(&LEVELS, "avx2"), Ok(SimdLevel::Avx2));
-        assert_eq!(capped(&LEVELS, "Portable"), Ok(SimdLevel::Portable));
-        assert_eq!(capped(&LEVELS[..2], "avx512"), Ok(SimdLevel::Avx2));
-        assert!(capped(&LEVELS, "sse").unwrap_err().contains("OPSMITH_SIMD=sse"));
+        assert_eq!(capped(LEVELS, "").ok().as_ref(), LEVELS.last());
+        assert_eq!(capped(LEVELS, LEVELS[1].name()), Ok(LEVELS[1]));
+        assert_eq!(capped(LEVELS, "Portable"), Ok(SimdLevel::Portable));
+        assert_eq!(capped(&LEVELS[..1], LEVELS[1].name()), Ok(SimdLevel::Portable));
+        assert!(capped(LEVELS, "sse").unwrap_err().contains("OPSMITH_SIMD=sse"));
         assert!(SimdLevel::available().contains(&SimdLevel::best()));
     }
 }

@@ -288,7 +288,7 @@ impl<T: Element> Spilled<T> {
 ///
 /// As for [`V::gather`].
 #[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(dead_code))]
 pub(super) unsafe fn gather_by_lane<S: Simd, T: Element>(
     ptr: *const T,
     offsets: V<S, i64>,
@@ -308,7 +308,7 @@ pub(super) unsafe fn gather_by_lane<S: Simd, T: Element>(
 /// Widens an element's bits, which `words` holds without their sign, to its compute type.
 /// Does not handle `f16` or 64-bit types.
 #[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(dead_code))]
 pub(super) fn decode_words<S: Simd, T: Element>(words: V<S, i32>) -> V<S, T::Compute> {
     match T::DTYPE {
         DType::BF16 => words.shl(V::int(16)).bits_as_float().cast(),
@@ -321,7 +321,7 @@ pub(super) fn decode_words<S: Simd, T: Element>(words: V<S, i32>) -> V<S, T::Com
 
 /// The inverse of [`decode_words`].
 #[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(dead_code))]
 pub(super) fn encode_words<S: Simd, T: Element>(value: V<S, T::Compute>) -> V<S, i32> {
     match T::DTYPE {
         DType::BF16 => {

@@ -28,9 +28,11 @@ mod lane;
 mod level;
 mod loops;
 // Without a vector level, only the per-lane forms are called.
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(dead_code))]
 mod math;
 mod memory;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod one;
 mod random;
 mod register;
@@ -76,11 +78,11 @@ macro_rules! each_bit {
 use each_bit;
 
 /// Applies `$function` to the low registers of vectors that take two, and to the high ones.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! halves {
     ($function:expr, $($vector:ident),*) => {
         V([$function($($vector.0[0]),*), $function($($vector.0[1]),*)])
     };
 }
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use halves;

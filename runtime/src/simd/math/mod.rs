@@ -33,7 +33,7 @@ macro_rules! horner {
 use horner;
 
 /// The functions that a vector level's float register takes from here, defined with `$define!`.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! vector_math {
     ($define:ident, $S:ty, f32) => {
         $crate::simd::math::vector_math! { $define, $S, f32:
@@ -78,7 +78,7 @@ macro_rules! vector_math {
         }
     };
 }
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub(super) use vector_math;
 
 /// Marks its branch as unlikely.

@@ -98,8 +98,9 @@ at_every_level! {
     }
 
     fn a_transpose_moves_each_element_and_no_other<S>() {
-        for (rows, columns) in [(0, 3), (1, 1), (8, 8), (7, 21), (64, 21), (21, 13), (9, 48)] {
-            let (from_pitch, to_pitch) = (columns + 2, rows + 3);
+        let sizes = super::all_pairs(&[0, 1, 2, 3, 4, 5, 7, 8, 9, 21, 64]);
+        for ((rows, columns), gap) in sizes.into_iter().flat_map(|it| [(it, 0), (it, 3)]) {
+            let (from_pitch, to_pitch) = (columns + gap, rows + gap);
             let mut from: Vec<f32> = (0..rows * from_pitch).map(|at| at as f32).collect();
             let mut to = vec![-1.0_f32; columns * to_pitch];
             let rows_of = |data: &mut [f32], pitch| [data.as_mut_ptr(), data.as_mut_ptr().wrapping_add(pitch)];

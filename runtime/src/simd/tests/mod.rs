@@ -16,6 +16,8 @@ macro_rules! at_every_level {
                     }
                     #[cfg(target_arch = "x86_64")]
                     $crate::SimdLevel::Avx512 => body::<$crate::simd::avx512::Avx512>(),
+                    #[cfg(target_arch = "aarch64")]
+                    $crate::SimdLevel::Neon => body::<$crate::simd::neon::Neon>(),
                     _ => body::<$crate::simd::One>(),
                 }
             }

@@ -27,7 +27,7 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor
 
-from bench import KEEP_MEMORY
+from measure import KEEP_MEMORY
 from reference import OPS
 
 # As in the example.

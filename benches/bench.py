@@ -52,7 +52,11 @@ def peers_of(
         name: functools.partial(median_seconds, step, case.device) for name, step in steps.items()
     }
     if options.candle and case.device == "cpu" and work.op in candle_ops(options.candle):
-        case.check([options.candle, "run"], {"out.0": expected["out.0"]})
+        try:
+            case.check([options.candle, "run"], {"out.0": expected["out.0"]})
+        except RefusedError as refusal:
+            print(f"{work.name:25}without candle: {refusal}", flush=True)
+            return timers
         timers["candle"] = lambda: float(case.call([options.candle, "bench"], keep_memory=True))
     return timers
 

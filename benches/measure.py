@@ -35,9 +35,10 @@ class RefusedError(Exception):
 
 
 def restart_keeping_memory() -> None:
-    """glibc reads its settings only at the start of a process."""
+    """glibc reads its settings only at the start of a process. This also quiets the profiler."""
     if "MALLOC_TOP_PAD_" not in os.environ:
-        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | KEEP_MEMORY)
+        settings = os.environ | KEEP_MEMORY | dict(KINETO_LOG_LEVEL="6")
+        os.execve(sys.executable, [sys.executable, *sys.argv], settings)
 
 
 def median_seconds(step: Step, device: str = "cpu", budget: float = 0.4) -> float:

@@ -80,14 +80,12 @@ def measure(options: argparse.Namespace, work: Workload, path: str) -> dict[str,
     row = {name: statistics.median(times[name] for times in rounds) for name in rounds[0]}
     if case.device != "cpu":
         return row | dict(bar=1.0)
-    eager_bytes = peak_bytes(case.torch_step(OPS[work.op]))
-    return row | dict(
-        bar=work.bar,
-        floor=floor_seconds(case, expected),
-        bytes=own["peak_bytes"],
-        eager_bytes=eager_bytes,
-        memory=own["peak_bytes"] / eager_bytes,
-    )
+    row |= dict(bar=work.bar, floor=floor_seconds(case, expected))
+    if work.group == USER:
+        # A bundle has a pool of its own, which the command cannot weigh.
+        return row
+    own_bytes, eager_bytes = own["peak_bytes"], peak_bytes(case.torch_step(OPS[work.op]))
+    return row | dict(bytes=own_bytes, eager_bytes=eager_bytes, memory=own_bytes / eager_bytes)
 
 
 def parse_options() -> argparse.Namespace:

@@ -104,14 +104,15 @@ impl CallersContext {
     }
 
     pub(crate) fn save_if_loaded() -> Self {
-        Self(driver::loaded().and_then(|_| result::ctx::get_current().ok().flatten()))
+        let current = driver::loaded().and_then(|_| result::ctx::get_current().ok());
+        Self(current.map(|context| context.unwrap_or(std::ptr::null_mut())))
     }
 }
 
 impl Drop for CallersContext {
     fn drop(&mut self) {
         if let Some(context) = self.0 {
-            // SAFETY: the context was current a moment ago, and its owner is still in that call.
+            // SAFETY: it is null, or was current a moment ago and its owner is still in that call.
             let _ = unsafe { result::ctx::set_current(context) };
         }
     }

@@ -60,7 +60,6 @@ impl<'a> Kernels<'a> {
     /// # Errors
     /// If this is not a build script, NVRTC is missing, or an architecture or a type does not fit.
     pub fn embed(self) -> Result<()> {
-        println!("cargo::rerun-if-env-changed=OPSMITH_NVRTC");
         self.write().map_err(|cause| file_error(format!("cannot embed kernels: {cause}")))
     }
 

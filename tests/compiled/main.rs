@@ -47,6 +47,7 @@ ops! {
     custom_backward_in_a_fused_row, guarded_top_k, optional_beside_a_list, unused_logarithm,
     unselected_root, first_of_a_broadcast, unused_constant, greatest_of_products,
     scatter_in_a_data_branch, saved_in_one_arm, scatter_at_an_inexact_index,
+    extreme_outside_an_empty_loop, list_in_an_empty_range, scatter_onto_a_scan,
 }
 
 ops! {

@@ -4,7 +4,7 @@
 //! That gives the same result in any order of execution, and the gradient to the winner alone.
 
 use crate::ir::{
-    Block, BufferId, Builder, Expr, Func, Loop, Needs, Prim, Range, Renaming, Route, Stmt, Store,
+    Block, BufferId, Builder, Expr, Func, Needs, Prim, Range, Renaming, Route, Stmt, Store,
     Ty, Value, Write, any_stmt, block_at, retain_stmts, rewrite_stmts, routes,
 };
 
@@ -137,9 +137,8 @@ fn offer(builder: &mut Builder, site: &Route) -> Option<BufferId> {
         stmt.results(|result| defines |= result == value);
         defines && stmt.read().is_none_or(is_own)
     });
-    let extent =
-        |each: &Loop| if let Range::Over(extent) = each.range { Some(extent) } else { None };
-    let shape = site.loops().map(extent).collect::<Option<_>>().filter(|_| is_computed)?;
+    let extent = |(_, range)| if let Range::Over(extent) = range { Some(extent) } else { None };
+    let shape = site.enclosing().filter_map(Stmt::counter).map(extent).collect::<Option<_>>().filter(|_| is_computed)?;
     let offer = builder.local("offers", builder.func[value].ty, shape);
     builder.alloc(offer, true);
     Some(offer)
@@ -148,10 +147,7 @@ fn offer(builder: &mut Builder, site: &Route) -> Option<BufferId> {
 type Loops = Vec<(Value, Range)>;
 
 fn ranked_loops(site: &Route, free_vars: &[Value]) -> Loops {
-    site.loops()
-        .filter(|each| !free_vars.contains(&each.var))
-        .map(|each| (each.var, each.range))
-        .collect()
+    site.enclosing().filter_map(Stmt::counter).filter(|(var, _)| !free_vars.contains(var)).collect()
 }
 
 type Replace<'a> = dyn FnMut(&mut Builder, usize, Store) + 'a;

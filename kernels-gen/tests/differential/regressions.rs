@@ -124,3 +124,19 @@ fn scatter_at_an_inexact_index<T: Float>(base: Tensor<T, N>, x: Tensor<T, M>) ->
         (at < N).then(|| ([at], x[m] * x[m]))
     })
 }
+
+#[op]
+fn extreme_outside_an_empty_loop(x: Tensor<f32, N>, y: Tensor<f32>) -> (Tensor<f32, K>, Tensor<f32>) {
+    let kept: Tensor<i64, K> = filter(|n: N| x[n] > 0.0);
+    (tensor(|_: K| min(|n: N| y[[]] + x[n]).cos()), y)
+}
+
+#[op]
+fn list_in_an_empty_range(xs: &[Tensor<f32, Each<H>, N>; L]) -> Tensor<f32> {
+    (0..0).sum(|h| xs[0][[h, 0]])
+}
+
+#[op]
+fn scatter_onto_a_scan(x: Tensor<f32, N>, rows: Tensor<f32, M, N>) -> Tensor<f32, M, N> {
+    scatter_min(scan(x, |state, _: M| tensor(|n: N| state[n].sin())), |m: M| (0, rows[m]))
+}

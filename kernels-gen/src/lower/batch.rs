@@ -40,13 +40,13 @@ pub fn intrinsics(func: &mut Func) -> syn::Result<()> {
         for depth in (0..route.depth()).rev() {
             let mut body = std::mem::take(&mut slices[depth + 1]);
             body.append(&mut keys);
-            keys.push(match route.at(depth) {
-                Stmt::If(branch) => {
-                    Stmt::If(Branch::one_sided(branch.condition, route.turns[depth].side, body))
-                }
-                Stmt::For(each) => Stmt::For(Loop { body, folds: Vec::new(), ..*each }),
-                other => other.clone(),
-            });
+            let side = route.turns[depth].side;
+            keys = match route.at(depth) {
+                Stmt::If(branch) => vec![Stmt::If(Branch::one_sided(branch.condition, side, body))],
+                Stmt::For(each) => vec![Stmt::For(Loop { body, folds: Vec::new(), ..*each })],
+                // The setup of a sequential loop, which runs once. A step holds no primitive.
+                _ => body,
+            };
         }
         widen(&mut keys, intrinsic.input, input, &vars);
         let kind = match intrinsic.kind {

@@ -97,5 +97,7 @@ fn summed_in_parts(func: &Func) -> Vec<BufferId> {
         }
         other => other.results(|value| _ = computed.insert(value)),
     });
+    let states = crate::ir::states(&func.body);
+    summed.retain(|buffer| !states.contains(buffer));
     summed
 }

@@ -93,6 +93,9 @@ fn check_random(op: fn(u64) -> String, usual_seeds: &str) -> Tally {
     let library = Library::parse(generate::CALLEES);
     for seed in start.parse::<u64>().unwrap()..end.parse().unwrap() {
         let (source, cases) = (library.link(&op(seed)), seed * 8..seed * 8 + CASES[1]);
+        if std::env::var_os("OPSMITH_FUZZ_PRINT").is_some() {
+            println!("seed {seed}:\n{source}");
+        }
         let Err(failure) = check(&source, cases.clone(), &mut tally) else { continue };
         // Constants that happen to make a divisor zero are the one mistake that a random op may hold.
         if failure.detail == "this divides by zero" {

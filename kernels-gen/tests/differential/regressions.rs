@@ -140,3 +140,22 @@ fn list_in_an_empty_range(xs: &[Tensor<f32, Each<H>, N>; L]) -> Tensor<f32> {
 fn scatter_onto_a_scan(x: Tensor<f32, N>, rows: Tensor<f32, M, N>) -> Tensor<f32, M, N> {
     scatter_min(scan(x, |state, _: M| tensor(|n: N| state[n].sin())), |m: M| (0, rows[m]))
 }
+
+/// The loop's backward must not run for `y` alone, which allocates none of what it reads.
+#[op]
+fn loop_of_an_unwanted_gradient(x: Tensor<f32, N>, y: Tensor<f32>) -> (Tensor<f32>, Tensor<f32>) {
+    let mut state = 0.5;
+    for _ in 0..3 {
+        state = (1..N).sum(|n| x[n] * state);
+    }
+    (state, y * 2.0)
+}
+
+#[op]
+fn prefix_sums_that_start_a_loop(x: Tensor<f32, N, C>) -> Tensor<f32, N, C> {
+    let mut rows = tensor(|n: N| cumsum(|c: C| x[[n, c]]));
+    for n in 1..N {
+        rows[n] = rows[n - 1];
+    }
+    rows
+}

@@ -58,8 +58,6 @@ impl Hazards {
             let Marks { values, buffers } = &mut self.singular;
             let mut is_singular = match stmt {
                 Stmt::Let(_, Expr::Prim(prim, _)) => has_pole(*prim),
-                // Moved out of an empty loop, an extreme may be that of no terms.
-                Stmt::For(each) => each.folds.iter().any(|it| matches!(it.monoid, Monoid::Max | Monoid::Min)),
                 _ => stmt.read().is_some_and(|buffer| buffers.contains(&buffer)),
             };
             stmt.operands(|value| is_singular |= values.contains(&value));
@@ -97,8 +95,6 @@ impl Hazards {
                 Stmt::For(each) => {
                     let folds = each.folds.iter().filter(|fold| used.values.contains(&fold.result));
                     let terms: Vec<_> = folds.map(|fold| fold.term).collect();
-                    // The loop may be empty, so its body vouches for no outer value.
-                    let outer = used.values.clone();
                     used.values.extend(terms);
                     // Only the winner's position is read.
                     if each
@@ -109,7 +105,6 @@ impl Hazards {
                         self.sweeping.remove(&each.var);
                     }
                     self.find_unused(&each.body, used);
-                    used.values = outer;
                 }
                 // Whatever a step stores may be overwritten.
                 Stmt::Repeat(repeat) => {

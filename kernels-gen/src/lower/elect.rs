@@ -4,8 +4,8 @@
 //! That gives the same result in any order of execution, and the gradient to the winner alone.
 
 use crate::ir::{
-    Block, BufferId, Builder, Expr, Func, Needs, Prim, Range, Renaming, Route, Stmt, Store,
-    Ty, Value, Write, any_stmt, block_at, retain_stmts, rewrite_stmts, routes,
+    Block, BufferId, Builder, Expr, Func, Needs, Prim, Range, Renaming, Route, Stmt, Store, Ty,
+    Value, Write, any_stmt, block_at, retain_stmts, rewrite_stmts, routes,
 };
 
 pub fn winners(func: &mut Func, has_backward: bool) {
@@ -138,7 +138,12 @@ fn offer(builder: &mut Builder, site: &Route) -> Option<BufferId> {
         defines && stmt.read().is_none_or(is_own)
     });
     let extent = |(_, range)| if let Range::Over(extent) = range { Some(extent) } else { None };
-    let shape = site.enclosing().filter_map(Stmt::counter).map(extent).collect::<Option<_>>().filter(|_| is_computed)?;
+    let shape = site
+        .enclosing()
+        .filter_map(Stmt::counter)
+        .map(extent)
+        .collect::<Option<_>>()
+        .filter(|_| is_computed)?;
     let offer = builder.local("offers", builder.func[value].ty, shape);
     builder.alloc(offer, true);
     Some(offer)

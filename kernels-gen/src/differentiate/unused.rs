@@ -6,7 +6,9 @@
 
 use std::collections::HashSet;
 
-use crate::ir::{BufferId, Expr, Func, Monoid, Prim, Range, Stmt, Value, for_each_stmt};
+use crate::ir::{
+    BufferId, Expr, Extent, Func, Loop, Monoid, Prim, Range, Role, Stmt, Value, for_each_stmt,
+};
 
 #[derive(Clone, Default)]
 struct Marks {
@@ -22,11 +24,13 @@ pub struct Hazards {
     unused: HashSet<Value>,
     /// The indices that between them reach every element.
     sweeping: HashSet<Value>,
+    /// The indices of loops that fill an output, and may be empty while another output is not.
+    idle: HashSet<Value>,
 }
 
 impl Hazards {
     pub fn of(func: &Func) -> Self {
-        let mut hazards = Self::default();
+        let mut hazards = Self { idle: idle_loops(func), ..Self::default() };
         // A step of a loop reads what a later statement stored in the step before.
         let mut known = usize::MAX;
         while std::mem::replace(&mut known, hazards.singular.buffers.len())
@@ -58,6 +62,8 @@ impl Hazards {
             let Marks { values, buffers } = &mut self.singular;
             let mut is_singular = match stmt {
                 Stmt::Let(_, Expr::Prim(prim, _)) => has_pole(*prim),
+                // Moved out of an idle loop, an extreme may be that of no terms.
+                Stmt::For(each) => !self.idle.is_empty() && has_extreme(each),
                 _ => stmt.read().is_some_and(|buffer| buffers.contains(&buffer)),
             };
             stmt.operands(|value| is_singular |= values.contains(&value));
@@ -95,16 +101,16 @@ impl Hazards {
                 Stmt::For(each) => {
                     let folds = each.folds.iter().filter(|fold| used.values.contains(&fold.result));
                     let terms: Vec<_> = folds.map(|fold| fold.term).collect();
+                    let outer = self.idle.contains(&each.var).then(|| used.values.clone());
                     used.values.extend(terms);
                     // Only the winner's position is read.
-                    if each
-                        .folds
-                        .iter()
-                        .any(|fold| matches!(fold.monoid, Monoid::Max | Monoid::Min))
-                    {
+                    if has_extreme(each) {
                         self.sweeping.remove(&each.var);
                     }
                     self.find_unused(&each.body, used);
+                    if let Some(outer) = outer {
+                        used.values = outer;
+                    }
                 }
                 // Whatever a step stores may be overwritten.
                 Stmt::Repeat(repeat) => {
@@ -126,6 +132,27 @@ impl Hazards {
             }
         }
     }
+}
+
+fn idle_loops(func: &Func) -> HashSet<Value> {
+    let is_output = |buffer: BufferId| matches!(func[buffer].role, Role::Output(_));
+    let outputs: Vec<_> = func.buffer_ids().filter(|&buffer| is_output(buffer)).collect();
+    let mut idle = HashSet::new();
+    for_each_stmt(&func.body, &mut |stmt| {
+        if let Stmt::For(Loop { var, range: Range::Over(extent @ Extent::Axis(_)), .. }) = stmt
+            && stmt.any(|inner| inner.written().is_some_and(is_output))
+            && outputs.iter().any(|&output| {
+                func.signature.may_be_float(func[output].ty) && !func[output].shape.contains(extent)
+            })
+        {
+            idle.insert(*var);
+        }
+    });
+    idle
+}
+
+fn has_extreme(each: &Loop) -> bool {
+    each.folds.iter().any(|fold| matches!(fold.monoid, Monoid::Max | Monoid::Min))
 }
 
 fn has_pole(prim: Prim) -> bool {

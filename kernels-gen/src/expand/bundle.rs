@@ -200,6 +200,7 @@ fn exported(symbol: &str, call: &TokenStream) -> TokenStream {
                 count: i32,
                 result: *mut __abi::Any,
             ) -> i32 {
+                // SAFETY: the caller keeps the contract of a TVM-FFI function.
                 unsafe { #call(__abi::RawCall { handle, arguments, count, result }) }
             }
         };
@@ -251,16 +252,19 @@ pub fn expand(tokens: &TokenStream) -> Result<TokenStream> {
 
             #[unsafe(export_name = "opsmith_release")]
             unsafe extern "C" fn __release(value: *mut __abi::Any) {
+                // SAFETY: the caller hands back a result of this library, as the header asks.
                 unsafe { __abi::release(value) }
             }
 
             #[unsafe(export_name = "opsmith_xla_cpu")]
             unsafe extern "C" fn __xla_cpu(frame: *mut __abi::XlaFrame) -> *mut __abi::XlaError {
+                // SAFETY: XLA passes a valid call frame.
                 unsafe { __LIBRARY.xla(frame, false) }
             }
 
             #[unsafe(export_name = "opsmith_xla_cuda")]
             unsafe extern "C" fn __xla_cuda(frame: *mut __abi::XlaFrame) -> *mut __abi::XlaError {
+                // SAFETY: XLA passes a valid call frame.
                 unsafe { __LIBRARY.xla(frame, true) }
             }
         };

@@ -155,6 +155,7 @@ impl Host<'_> {
                 self.words(&launch.arguments, 1);
                 let [rows, work, scratch] =
                     [launch.rows, launch.work, launch.scratch].map(|value| self.code.plain(value));
+                // SAFETY of what is printed: the words and the sizes come from the kernel's own launch.
                 self.code.line(format!(
                     "unsafe {{ frame.launch_cpu({}, {rows}, {work}, {scratch}, words)? }};",
                     self.counts[0]
@@ -166,6 +167,7 @@ impl Host<'_> {
                 let [blocks, threads, shared] =
                     [launch.blocks, launch.threads, launch.shared_bytes]
                         .map(|value| self.code.plain(value));
+                // SAFETY of what is printed: likewise, with the geometry.
                 self.code.line(format!("unsafe {{ frame.launch_cuda(&CUDA[{}], {blocks}, {threads}, {shared}, words)? }};", self.counts[1]));
                 self.counts[1] += 1;
             }

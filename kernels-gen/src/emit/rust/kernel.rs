@@ -48,6 +48,7 @@ pub fn print(func: &Func, launch: &Launch) -> String {
         code.line("const HAS_LONG_CHAINS: bool = true;");
     }
     code.line("#[inline(always)]\n#[allow(unused_variables, unused_parens, unused_braces, unused_comparisons)]");
+    // SAFETY of what is printed: the arguments are this launch's, and each index is checked or proved.
     code.line("unsafe fn run<S: Simd>(args: *const u64, task: &Task) { unsafe {");
     code.unpack(&launch.arguments);
     code.prepare_divisors(&launch.arguments);

@@ -118,8 +118,6 @@ impl Register<Paired, bool> for Halves<bool> {
 type Pair<T> = V<Paired, <T as Element>::Compute>;
 type Mask = V<Paired, bool>;
 
-// Each access is two of AVX2's, on the elements that the caller vouches for.
-#[allow(clippy::undocumented_unsafe_blocks)]
 impl Simd for Paired {
     const LANES: usize = 2 * HALF;
     const FREE_MASKS: bool = false;
@@ -132,11 +130,13 @@ impl Simd for Paired {
 
     avx2! {
         fn lane_numbers() -> V<Paired, i32> {
+            // SAFETY: this needs only AVX2, which the caller vouches for.
             let low = unsafe { Avx2::lane_numbers() };
             pair(low, low.add(V::int(HALF as i64)))
         }
 
         fn first_lanes(count: usize) -> Mask {
+            // SAFETY: this needs only AVX2, which the caller vouches for.
             unsafe { pair(Avx2::first_lanes(count.min(HALF)), Avx2::first_lanes(count.saturating_sub(HALF))) }
         }
 
@@ -152,14 +152,17 @@ impl Simd for Paired {
 
         fn shr_unsigned(a: V<Paired, i32>, count: V<Paired, i32>) -> V<Paired, i32> {
             let (a, count) = (halves(a), halves(count));
+            // SAFETY: this needs only AVX2, which the caller vouches for.
             unsafe { pair(Avx2::shr_unsigned(a[0], count[0]), Avx2::shr_unsigned(a[1], count[1])) }
         }
 
         fn load<T: Element>(ptr: *const T) -> Pair<T> {
+            // SAFETY: each half accesses its share of the elements that the caller vouches for.
             unsafe { pair(Avx2::load(ptr), Avx2::load(ptr.wrapping_add(HALF))) }
         }
 
         fn load_first<T: Element>(ptr: *const T, count: usize) -> Pair<T> {
+            // SAFETY: each half accesses its share of the elements that the caller vouches for.
             unsafe {
                 let low = if count < HALF { Avx2::load_first(ptr, count) } else { Avx2::load(ptr) };
                 let high = if count > HALF { Avx2::load_first(ptr.wrapping_add(HALF), count - HALF) } else { V::int(0) };
@@ -169,16 +172,19 @@ impl Simd for Paired {
 
         fn load_masked<T: Element>(ptr: *const T, mask: Mask) -> Pair<T> {
             let mask = halves(mask);
+            // SAFETY: each half accesses its share of the elements that the caller vouches for.
             unsafe { pair(Avx2::load_masked(ptr, mask[0]), Avx2::load_masked(ptr.wrapping_add(HALF), mask[1])) }
         }
 
         fn gather<T: Element>(ptr: *const T, offsets: V<Paired, i64>, mask: Mask) -> Pair<T> {
             let (offsets, mask) = (halves(offsets), halves(mask));
+            // SAFETY: each half accesses its share of the elements that the caller vouches for.
             unsafe { pair(Avx2::gather(ptr, offsets[0], mask[0]), Avx2::gather(ptr, offsets[1], mask[1])) }
         }
 
         fn store<T: Element>(ptr: *mut T, value: Pair<T>) {
             let [low, high] = halves(value);
+            // SAFETY: each half accesses its share of the elements that the caller vouches for.
             unsafe {
                 Avx2::store(ptr, low);
                 Avx2::store(ptr.wrapping_add(HALF), high);
@@ -188,6 +194,7 @@ impl Simd for Paired {
         fn store_first<T: Element>(ptr: *mut T, value: Pair<T>, count: usize) {
             let [low, high] = halves(value);
             let skipped = if count < HALF { 0 } else { HALF };
+            // SAFETY: each half accesses its share of the elements that the caller vouches for.
             unsafe {
                 if skipped > 0 {
                     Avx2::store(ptr, low);
@@ -200,6 +207,7 @@ impl Simd for Paired {
 
         fn store_masked<T: Element>(ptr: *mut T, value: Pair<T>, mask: Mask) {
             let (value, mask) = (halves(value), halves(mask));
+            // SAFETY: each half accesses its share of the elements that the caller vouches for.
             unsafe {
                 Avx2::store_masked(ptr, value[0], mask[0]);
                 Avx2::store_masked(ptr.wrapping_add(HALF), value[1], mask[1]);
@@ -208,6 +216,7 @@ impl Simd for Paired {
 
         fn stream<T: Element>(ptr: *mut T, value: Pair<T>) {
             let [low, high] = halves(value);
+            // SAFETY: each half accesses its share of the elements that the caller vouches for.
             unsafe {
                 Avx2::stream(ptr, low);
                 Avx2::stream(ptr.wrapping_add(HALF), high);
@@ -222,13 +231,16 @@ impl Simd for Paired {
                 3 => [d, e, f, f],
                 _ => [e, f, g, h],
             };
+            // SAFETY: this needs only AVX2, which the caller vouches for.
             let (low, high) = unsafe { (Avx2::to_columns([a, b, c, d], width), Avx2::to_columns(later, width)) };
             [pair(low[0], high[0]), pair(low[1], high[1]), pair(low[2], high[2]), pair(low[3], high[3])]
         }
 
         fn to_rows(columns: [V<Paired, f32>; 4], width: usize) -> [V<Paired, f32>; 4] {
             let [w, x, y, z] = [halves(columns[0]), halves(columns[1]), halves(columns[2]), halves(columns[3])];
+            // SAFETY: this needs only AVX2, which the caller vouches for.
             let [a, b, c, d] = unsafe { Avx2::to_rows([w[0], x[0], y[0], z[0]], width) };
+            // SAFETY: this needs only AVX2, which the caller vouches for.
             let [e, f, g, h] = unsafe { Avx2::to_rows([w[1], x[1], y[1], z[1]], width) };
             match width {
                 1 => [pair(a, e); 4],

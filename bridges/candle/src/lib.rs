@@ -124,6 +124,7 @@ impl Call {
     }
 }
 
+// A link to the manual's page, since a package cannot read outside its folder.
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/frameworks.md")]
+#[doc = include_str!("../frameworks.md")]
 struct FrameworksPage;

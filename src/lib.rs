@@ -1,4 +1,21 @@
 //! Write a tensor op once: get its backward, shape inference, SIMD CPU code and CUDA.
+//!
+//! Start with [`op`](macro@op), which defines an op, with [`Tensor`], and with the library, [`ops`].
+//!
+//! # Features
+//!
+//! | feature | gives |
+//! |---|---|
+//! | `sim` | [`Device::sim`], which runs and checks CUDA kernels without a GPU |
+//! | `catalog` | `ops::catalog()`: every op by name, compiled for every element type |
+//! | `ndarray` | `Tensor::from_ndarray`, `to_ndarray` and `as_ndarray` |
+//! | `safetensors` | the module `safetensors`, which loads and saves named tensors |
+//!
+//! # Stability
+//!
+//! What these pages show follows semantic versioning. Hidden items, the wording of messages and
+//! the generated code may change in any version. Two other crates appear in the API: `half` 2, as
+//! [`struct@f16`] and [`bf16`], and under its feature `ndarray` 0.17.
 
 // Generated code names this crate by `::opsmith`, also from inside it.
 extern crate self as opsmith;

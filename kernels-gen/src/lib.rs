@@ -1,6 +1,6 @@
 //! The compiler of opsmith's op language: syntax in, Rust tokens and CUDA text out.
 //!
-//! This crate serves opsmith's macros. Its interface is not stable.
+//! This crate is internal to opsmith, and has no stable API. It serves the macros.
 
 #![allow(missing_docs)]
 

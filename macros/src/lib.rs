@@ -1,4 +1,6 @@
-//! The procedural macros of opsmith. Use them through the `opsmith` crate.
+//! The procedural macros of opsmith.
+//!
+//! This crate is internal to opsmith, and has no stable API. Use the macros through `opsmith`.
 
 use opsmith_gen::expand;
 use proc_macro::TokenStream;

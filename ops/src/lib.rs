@@ -1,6 +1,8 @@
 //! The op library of opsmith, written in the op language as a user would write it.
 //!
 //! An op is generic, so a program compiles only the ops and element types that it calls.
+//!
+//! Name this library as `opsmith::ops`: the crate `opsmith-ops` is internal, and has no stable API.
 
 // Generated code names the runtime by `::opsmith`.
 extern crate opsmith_runtime as opsmith;

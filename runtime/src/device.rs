@@ -134,11 +134,6 @@ impl Device {
         self.cuda.is_some()
     }
 
-    /// The SIMD level that ops use, if this is the CPU.
-    pub fn simd_level(&self) -> Option<SimdLevel> {
-        self.is_cpu().then(|| self.level())
-    }
-
     /// Waits until all work queued on this device is done.
     ///
     /// # Errors

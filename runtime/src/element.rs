@@ -24,14 +24,14 @@ pub trait Element: sealed::Sealed + Copy + Send + Sync + fmt::Debug + PartialEq 
     type Scalar: Element;
 }
 
-/// An element type with arithmetic: all but `bool`.
+/// An element type with arithmetic: all but `bool`. This trait is sealed.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a numeric element type",
     note = "the numeric element types are f16, bf16, f32, f64, u8, i32 and i64"
 )]
 pub trait Num: Element {}
 
-/// A floating-point element type: `f16`, `bf16`, `f32` or `f64`.
+/// A floating-point element type: `f16`, `bf16`, `f32` or `f64`. This trait is sealed.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a floating-point element type",
     note = "the floating-point element types are f16, bf16, f32 and f64"

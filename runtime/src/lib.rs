@@ -1,4 +1,6 @@
 //! Tensors, devices and the tape that opsmith's generated ops run on.
+//!
+//! This crate is internal to opsmith, and has no stable API. Use its items through `opsmith`.
 
 // Generated code names the facade, whose items are all here.
 extern crate self as opsmith;
@@ -40,7 +42,7 @@ pub use rank::{
 };
 pub use simd::SimdLevel;
 pub use tape::{Gradients, no_grad};
-pub use tensor::{DynTensor, Operand, Slice, SliceEntry, SliceIndex, Tensor};
+pub use tensor::{DynTensor, Operand, Slice, Tensor};
 
 /// The attribute for helpers. Inside a body, `op::` also names constructs of the language:
 /// `op::join`, `op::uniform`, `op::save` and `op::recompute`.

@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 /// # Errors
 ///
 /// Says why the simulator is unavailable: the system is not Linux with glibc, or NVIDIA's driver is loaded already.
+#[doc(hidden)]
 pub fn install() -> Result<(), String> {
     static OUTCOME: OnceLock<Result<(), String>> = OnceLock::new();
     OUTCOME

@@ -1,8 +1,8 @@
 //! A strict PTX interpreter behind the CUDA driver's ABI, for tests without a GPU.
 //!
-//! After [`install`], driver calls made through cudarc reach the simulator. A launch runs to its end on the calling
-//! thread, and fails if the kernel accesses memory out of bounds, misaligned, uninitialised or freed, races, or
-//! diverges at a barrier. [`last_error`] then names the kernel, the thread and the instruction.
+//! After opsmith's `Device::sim()`, driver calls made through cudarc reach the simulator. A launch runs to its end on
+//! the calling thread, and fails if the kernel accesses memory out of bounds, misaligned, uninitialised or freed,
+//! races, or diverges at a barrier. [`last_error`] then names the kernel, the thread and the instruction.
 //!
 //! The counters, the seed and the last error belong to the calling thread, so tests may run in parallel.
 //!
@@ -35,6 +35,8 @@ mod random;
 mod settings;
 
 pub use counters::{BufferCounters, Counters, SECTOR_BYTES, counters, reset_counters};
-pub use driver::{DEVICE_NAME, last_error};
+#[doc(hidden)]
+pub use driver::DEVICE_NAME;
+pub use driver::last_error;
 pub use install::install;
 pub use settings::{set_allocation_limit, set_seed, set_step_limit};

@@ -202,22 +202,26 @@ impl Op {
         self.0.rule.infer_at(site, &parsed.dtypes, &parsed.ranks, &args)
     }
 
-    /// Both directions in the compiler's intermediate form. The format may change.
+    /// Both directions in the compiler's intermediate form, for `opsmith show`.
+    #[doc(hidden)]
     pub fn ir(&self) -> &'static str {
         self.1.map_or(self.0.ir, |remote| remote.text(0))
     }
 
-    /// The kernels, saved values and checks, in words.
+    /// The kernels, saved values and checks, in words that any version may change.
     pub fn plan(&self) -> &'static str {
         self.1.map_or(self.0.plan, |remote| remote.text(1))
     }
 
-    /// The generated host code and CPU kernels, as unformatted Rust.
+    /// The generated host code and CPU kernels, as unformatted Rust, for `opsmith show`.
+    #[doc(hidden)]
     pub fn rust(&self) -> &'static str {
         self.1.map_or(self.0.rust, |remote| remote.text(2))
     }
 
     /// Each CUDA kernel, for one type for each type parameter.
+    ///
+    /// They are for reading and compiling: their number, names and parameters may change.
     ///
     /// # Errors
     /// If the op does not allow those types.

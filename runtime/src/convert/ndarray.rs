@@ -21,12 +21,16 @@ use crate::rank::{Rank, Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6, Rank7, 
 use crate::tensor::{DynTensor, Layout, Storage, Tensor, bytes_of, copy::copy};
 
 /// A dimension of `ndarray`, with the rank that it becomes: `Ix2` gives [`Rank2`].
+///
+/// This trait is sealed, since `Dimension` is.
 pub trait ArrayDim: Dimension {
     /// The rank of a tensor made from such an array.
     type Rank: Rank;
 }
 
 /// A rank, with the dimension of `ndarray` that it becomes. Above 6 that is `IxDyn`.
+///
+/// This trait is sealed, since [`Rank`] is.
 pub trait ArrayRank: Rank {
     /// The dimension of an array made from such a tensor.
     type Dim: Dimension;

@@ -61,7 +61,7 @@ impl SimdLevel {
     }
 
     /// The lanes of a vector at this level.
-    pub const fn lanes(self) -> usize {
+    pub(crate) const fn lanes(self) -> usize {
         match self {
             Self::Portable => 1,
             Self::Avx2 => 8,

@@ -21,8 +21,10 @@ pub trait Operand<T, R>: sealed::Sealed {}
 
 mod sealed {
     pub trait Sealed {
+        #[doc(hidden)]
         const IS_NUMBER: bool;
 
+        #[doc(hidden)]
         fn arg(&self) -> super::Arg<'_>;
     }
 }

@@ -52,6 +52,7 @@ pub enum End {
 
 impl Slice {
     /// The whole tensor: `s![]`.
+    #[doc(hidden)]
     pub fn all() -> Self {
         Self { entries: SmallVec::new(), removed: PhantomData }
     }
@@ -59,6 +60,7 @@ impl Slice {
 
 impl<Removed: Rank> Slice<Removed> {
     /// Adds the entry for the next axis.
+    #[doc(hidden)]
     #[must_use]
     pub fn and<E: SliceEntry>(mut self, entry: E) -> Slice<E::Removed<Removed>> {
         self.entries.push(entry.entry());
@@ -66,6 +68,7 @@ impl<Removed: Rank> Slice<Removed> {
     }
 
     /// Takes every `step`th position of the last entry. The step must be positive.
+    #[doc(hidden)]
     #[must_use]
     pub fn step(mut self, step: impl SliceIndex) -> Self {
         if let Some(Entry::Range { step: own, .. }) = self.entries.last_mut() {
@@ -79,29 +82,22 @@ impl<Removed: Rank> Slice<Removed> {
     }
 }
 
-/// An integer in an [`s!`](crate::s). This trait is sealed.
-pub trait SliceIndex: Copy + sealed::Sealed {
-    #[doc(hidden)]
+/// An integer in an [`s!`](crate::s). Other crates cannot name this trait, nor the next.
+pub trait SliceIndex: Copy {
     fn index(self) -> i64;
 }
 
-/// A position or a range in an [`s!`](crate::s). This trait is sealed.
+/// A position or a range in an [`s!`](crate::s).
 #[diagnostic::on_unimplemented(message = "`{Self}` is neither an integer nor a range of integers")]
-pub trait SliceEntry: sealed::Sealed {
+pub trait SliceEntry {
     /// The number of axes removed, if the entries before this one remove `Before`.
     type Removed<Before: Rank>: Rank;
 
-    #[doc(hidden)]
     fn entry(self) -> Entry;
-}
-
-mod sealed {
-    pub trait Sealed {}
 }
 
 macro_rules! indices {
     ($($ty:ty),*) => {$(
-        impl sealed::Sealed for $ty {}
         impl SliceIndex for $ty {
             fn index(self) -> i64 {
                 i64::try_from(self).unwrap_or(i64::MAX)
@@ -122,7 +118,6 @@ impl<I: SliceIndex> SliceEntry for I {
 
 macro_rules! ranges {
     ($($kind:ident $(<$index:ident>)?: |$range:pat_param| $start:expr, $end:expr;)*) => {$(
-        impl$(<$index>)? sealed::Sealed for $kind$(<$index>)? {}
         impl$(<$index: SliceIndex>)? SliceEntry for $kind$(<$index>)? {
             type Removed<Before: Rank> = Before;
 

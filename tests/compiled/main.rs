@@ -48,7 +48,7 @@ ops! {
     unselected_root, first_of_a_broadcast, unused_constant, greatest_of_products,
     scatter_in_a_data_branch, saved_in_one_arm, scatter_at_an_inexact_index,
     extreme_outside_an_empty_loop, list_in_an_empty_range, scatter_onto_a_scan,
-    loop_of_an_unwanted_gradient, prefix_sums_that_start_a_loop,
+    loop_of_an_unwanted_gradient, prefix_sums_that_start_a_loop, scatters_into_two_small_gradients,
 }
 
 ops! {

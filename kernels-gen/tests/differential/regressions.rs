@@ -159,3 +159,11 @@ fn prefix_sums_that_start_a_loop(x: Tensor<f32, N, C>) -> Tensor<f32, N, C> {
     }
     rows
 }
+
+/// Each gradient gets a kernel of its own, and either may be unwanted.
+#[op]
+fn scatters_into_two_small_gradients(a: Tensor<f32, N, N, M>, b: Tensor<f32, M, N, N>) -> Tensor<f32, N, M, M> {
+    tensor(|_: N, _: M, _: M| {
+        sum(|n: N, m: M| a.get([0, 0, 0]).unwrap_or(0.0) * b.get([m, n % 2, 0]).unwrap_or(0.0))
+    })
+}

@@ -5,7 +5,7 @@ use super::clear::Fill;
 use super::{block_of, estimate, hoist, independent, launch, launch_with};
 use crate::ir::{
     Block, BufferId, Builder, Expr, Extent, Func, Loop, Monoid, Prim, Query, Range, Repeat, Stmt,
-    Ty, Value, Write, block_at, for_each_stmt, for_each_stmt_mut, routes,
+    Ty, Value, Write, block_at, for_each_stmt, for_each_stmt_mut, free_values, routes,
 };
 use crate::plan::{Nest, Step};
 use crate::schedule::analysis::owners;
@@ -90,7 +90,9 @@ fn in_copies(
             host.with(Prim::Lt, owned, MOST_COPIES),
             host.with(Prim::Ge, work, SHARED_WORK),
         ];
-        (host.combine(Prim::And, tests), parts, host.size(extent))
+        // The target of a store that the host passes by may have no memory to add the copies to.
+        let reached = host_branches(host, nest);
+        (host.combine(Prim::And, tests.into_iter().chain(reached)), parts, host.size(extent))
     });
     let mut copied = Vec::new();
     let (length, copy) = on_host(func, &mut copied, |host| {
@@ -110,6 +112,23 @@ fn in_copies(
     copied.extend(launch_with(func, kernel, nest, |launch| launch.fills = fills));
     add_copies(func, buffer, copy, &mut copied);
     Some((condition?, copied))
+}
+
+/// For each of the host's branches around a store, whether it goes that way.
+fn host_branches(host: &mut Builder, nest: &Nest) -> Vec<Value> {
+    let known = free_values(&nest.to_block());
+    let mut taken = Vec::new();
+    for route in routes(&nest.body, |stmt| matches!(stmt, Stmt::Store(_))) {
+        for (stmt, turn) in route.enclosing().zip(&route.turns) {
+            if let Stmt::If(branch) = stmt
+                && known.contains(&branch.condition)
+            {
+                let test = branch.condition;
+                taken.push(if turn.side == 0 { test } else { host.prim(Prim::Not, [test]) });
+            }
+        }
+    }
+    taken
 }
 
 /// Allocates zeroed copies of a buffer, as one with a first axis of `parts`.

@@ -11,6 +11,7 @@ mod calls;
 mod files;
 mod gradients;
 mod model;
+mod promises;
 mod views;
 
 use opsmith::{Device, Result};

@@ -58,3 +58,8 @@ ops! {
     clip_polygon, scale_by_search, search_in_each_step, first_rise, suppress, primitives_in_steps,
     swap_and_rotate, write_outside_a_loop, histogram, newton_root, state_of_one_gradient, sorted_in_each_step, solve_kepler,
 }
+
+ops! {
+    samplers, "../../kernels-gen/tests/differential/samplers.rs":
+    deformable_attention, pool_on_a_level, clipped_maximum, smooth, crowded_histogram,
+}

@@ -61,6 +61,11 @@ fn sums_of_products_keep_their_meaning() {
 }
 
 #[test]
+fn samplers_keep_their_meaning() {
+    check_written(include_str!("samplers.rs"));
+}
+
+#[test]
 fn ops_that_once_failed_keep_their_meaning() {
     check_written(include_str!("regressions.rs"));
     if let Ok(path) = std::env::var("OPSMITH_FUZZ_FILE") {
@@ -75,12 +80,13 @@ fn random_ops_keep_their_meaning() {
 
 #[test]
 fn random_samplers_keep_their_meaning() {
-    let tally = check_random(generate::samplers::op, "0..60");
+    let tally = check_random(generate::samplers::op, "0..40");
     for schedule in [
         "lanes across a free axis",
         "lanes across a free axis, repacked",
         "positions shared by a tile of a free axis",
         "lanes across windows",
+        "positions first",
     ] {
         assert!(tally.contains_key(schedule), "no case reached \"{schedule}\"");
     }

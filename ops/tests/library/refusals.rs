@@ -9,7 +9,7 @@ use opsmith::{Result, ops};
 use crate::vector;
 
 #[track_caller]
-fn assert_refused<T: Debug>(result: Result<T>, words: &[&str]) {
+pub fn assert_refused<T: Debug>(result: Result<T>, words: &[&str]) {
     let message = result.unwrap_err().to_string();
     for word in words {
         assert!(message.contains(word), "`{word}` is not in: {message}");

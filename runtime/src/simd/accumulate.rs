@@ -5,7 +5,7 @@
 
 #![allow(missing_docs, clippy::new_without_default)]
 
-use super::{Active, First, Lane, One, Simd, V};
+use super::{Active, All, First, Lane, One, Simd, V};
 
 /// Combines all lanes of `$value` pairwise with the method `$combine`.
 macro_rules! fold_lanes {
@@ -226,3 +226,58 @@ extremes! {
     /// The position of the first NaN, or else of the first least value.
     ArgMin, infinity, lesser, ge
 }
+
+macro_rules! own_extremes {
+    ($Extreme:ident, $Arg:ident, $worst:ident, $better:ident, $no_better:ident) => {
+        /// The extreme of each lane by itself, in the fewest registers: such loops are short.
+        #[derive(Clone, Copy)]
+        pub struct $Extreme<S: Simd, C: Lane>(V<S, C>);
+
+        impl<S: Simd, C: Lane> $Extreme<S, C> {
+            #[inline(always)]
+            pub fn new() -> Self {
+                Self(V::$worst())
+            }
+
+            #[inline(always)]
+            pub fn push(&mut self, value: V<S, C>, _: All) {
+                self.0 = self.0.$better(value);
+            }
+
+            #[inline(always)]
+            pub fn lanes(self) -> V<S, C> {
+                self.0
+            }
+        }
+
+        /// Likewise the position of each lane's first NaN, or else of its first extreme.
+        #[derive(Clone, Copy)]
+        pub struct $Arg<S: Simd, C: Lane> {
+            best: V<S, C>,
+            position: V<S, i64>,
+        }
+
+        impl<S: Simd, C: Lane> $Arg<S, C> {
+            /// `first` is the position of the first push.
+            #[inline(always)]
+            pub fn new(first: i64) -> Self {
+                Self { best: V::$worst(), position: V::int(first) }
+            }
+
+            #[inline(always)]
+            pub fn push(&mut self, value: V<S, C>, position: i64, _: All) {
+                let stands = value.$no_better(self.best).or(self.best.is_nan());
+                self.position = stands.select(self.position, V::int(position));
+                self.best = self.best.$better(value);
+            }
+
+            #[inline(always)]
+            pub fn lanes(self) -> V<S, i64> {
+                self.position
+            }
+        }
+    };
+}
+
+own_extremes!(OwnMax, OwnArgMax, neg_infinity, max, le);
+own_extremes!(OwnMin, OwnArgMin, infinity, min, ge);

@@ -43,7 +43,7 @@ mod tests;
 mod transpose;
 mod vector;
 
-pub use accumulate::{ArgMax, ArgMin, Max, Min, Prod, Sum};
+pub use accumulate::{ArgMax, ArgMin, Max, Min, OwnArgMax, OwnArgMin, OwnMax, OwnMin, Prod, Sum};
 pub use active::{Active, All, First};
 pub use dispatch::{CpuKernel, Kernel, KernelFn, Task};
 pub use divisor::Divisor;

@@ -50,11 +50,20 @@ impl Code<'_> {
         for (fold, &form) in each.folds.iter().zip(&forms) {
             let name = self.fresh(&format!("{:?}", fold.monoid));
             let level = if form == Form::Lanes { "S" } else { "One" };
-            self.line(format!(
-                "let mut {name} = {:?}::<{level}, {}>::new();",
-                fold.monoid,
-                self.compute_type(self.func[fold.term].ty)
-            ));
+            let ty = self.compute_type(self.func[fold.term].ty);
+            let is_own = !is_vector && form == Form::Lanes;
+            self.line(match fold.monoid {
+                Monoid::Max | Monoid::Min | Monoid::ArgMax | Monoid::ArgMin if is_own => {
+                    let range = self.range(each.range);
+                    let first = fold.monoid.gives_position().then(|| format!("({range}).start"));
+                    format!(
+                        "let mut {name} = Own{:?}::<S, {ty}>::new({});",
+                        fold.monoid,
+                        first.unwrap_or_default()
+                    )
+                }
+                monoid => format!("let mut {name} = {monoid:?}::<{level}, {ty}>::new();"),
+            });
             accumulators.push(name);
         }
         let may_end_early = self.lanes.is_none() && self.may_end_early(each);

@@ -18,6 +18,7 @@ use proc_macro2::TokenStream;
 use quote::quote;
 
 use crate::Compiled;
+use crate::ir::{Expr, Prim, Stmt, any_stmt};
 use crate::plan::{Plan, Step};
 use crate::schedule::cpu;
 
@@ -54,6 +55,14 @@ pub fn implementation(compiled: &Compiled) -> TokenStream {
     }
 }
 
+/// Without a vector level's instructions, rounding a float is a call.
+fn rounds(launch: &cpu::Launch) -> bool {
+    use Prim::{Ceil, Floor, Round, RoundTiesEven, Trunc};
+    any_stmt(&launch.kernel.body, &mut |stmt| {
+        matches!(stmt, Stmt::Let(_, Expr::Prim(Floor | Ceil | Round | RoundTiesEven | Trunc, _)))
+    })
+}
+
 fn kernel_tables(compiled: &Compiled, tables: &[Vec<&cpu::Launch>; 2]) -> String {
     let generics = kernel::Generics::of(&compiled.signature);
     let mut text = format!(
@@ -63,7 +72,7 @@ fn kernel_tables(compiled: &Compiled, tables: &[Vec<&cpu::Launch>; 2]) -> String
     for (name, launches) in ["FORWARD", "BACKWARD"].into_iter().zip(tables) {
         text += &format!("pub const {name}: &'static [CpuKernel] = &[\n");
         for launch in launches {
-            let levels = if launch.lanes.is_empty() { "portable" } else { "of" };
+            let levels = if launch.lanes.is_empty() && !rounds(launch) { "portable" } else { "of" };
             text += &format!(
                 "CpuKernel::{levels}::<{}{}>(),\n",
                 kernel::type_name(launch),

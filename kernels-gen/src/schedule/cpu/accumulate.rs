@@ -2,13 +2,13 @@
 //! in one order however many threads there are.
 
 use super::clear::Fill;
-use super::{block_of, estimate, hoist, independent, launch, launch_with};
+use super::{block_of, estimate, hoist, independent, launch, launch_with, positions};
 use crate::ir::{
     Block, BufferId, Builder, Expr, Extent, Func, Loop, Monoid, Prim, Query, Range, Repeat, Stmt,
     Ty, Value, Write, block_at, for_each_stmt, for_each_stmt_mut, free_values, routes,
 };
 use crate::plan::{Nest, Step};
-use crate::schedule::analysis::owners;
+use crate::schedule::analysis::{Stride, Variation, owners};
 use crate::schedule::peel::peel;
 use crate::schedule::{collapse, on_host};
 
@@ -44,11 +44,17 @@ pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
         [buffer] if is_pointwise => in_copies(func, nest, buffer, [&grid, &serial], &mut steps),
         _ => None,
     };
+    let innermost = serial.last().map(|&(var, _)| var);
     let body = Nest { grid: serial, body: nest.body.clone() }.to_block();
     let mut kernel = hoist(func, &Nest { grid, body });
     kernel.notes.push("updates in order");
     let mut ordered = Vec::new();
     let share = by_destination(func, &mut kernel, nest, &mut ordered);
+    if let Some(var) = innermost.filter(|&var| share.is_none() && lands_anywhere(func, nest, var))
+        && positions::first(func, &mut kernel.body, var, None)
+    {
+        kernel.notes.push("positions first");
+    }
     let fills = Fill::by_owners(func, &kernel, nest, share);
     ordered.extend(launch_with(func, kernel, nest, |launch| launch.fills = fills));
     match crowded {
@@ -56,6 +62,14 @@ pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
         None => steps.append(&mut ordered),
     }
     steps
+}
+
+/// Whether the stores of one step of a loop are nowhere near those of the next.
+fn lands_anywhere(func: &Func, nest: &Nest, var: Value) -> bool {
+    let variation = Variation::new(&nest.body, var);
+    nest.body.iter().any(|stmt| {
+        stmt.any(|stmt| matches!(stmt, Stmt::Store(it) if variation.access_stride(func, it.buffer, &it.index) == Stride::Irregular))
+    })
 }
 
 /// The variant for many additions to each element: a few blocks of them each add to a copy of the

@@ -12,6 +12,7 @@ mod estimate;
 mod free_axis;
 mod lanes;
 mod pointwise;
+mod positions;
 mod recurrences;
 mod short_rows;
 mod stages;

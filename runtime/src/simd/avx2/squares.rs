@@ -14,6 +14,17 @@ const BLOCK: i64 = 2 * SQUARE;
 const STRETCH: i64 = 8 * BLOCK;
 /// How many blocks ahead memory is fetched. The hardware cannot follow so many rows.
 const AHEAD: usize = 4;
+const LINE_BYTES: usize = 64;
+
+/// An array of eight items. This is not a loop, so they stay in registers.
+macro_rules! eight {
+    (|$at:ident| $item:expr) => {
+        eight!(|$at| $item, 0 1 2 3 4 5 6 7)
+    };
+    (|$at:ident| $item:expr, $($value:literal)*) => {
+        [$({ let $at: usize = $value; $item }),*]
+    };
+}
 
 /// Copies `from[row][column]` to `to[column][row]`. Each side is its start and the step between its
 /// rows. The last square of each direction overlaps the one before, and writes the same values again.
@@ -28,19 +39,84 @@ pub unsafe fn by_squares<A: Element, B: Element<Compute = A::Compute>>(
     to: (*mut B, i64),
     rows: i64,
     columns: i64,
+    streams: bool,
 ) {
+    // Only whole lines may bypass the cache, and each is written at once.
+    let pitch_bytes = (to.1 as usize).wrapping_mul(size_of::<B>());
+    let streams =
+        streams && size_of::<B>() >= 4 && (to.0.addr() | pitch_bytes).is_multiple_of(LINE_BYTES);
+    let (nt, pf) = *TUNE;
+    let streams = streams && nt; // TUNE
+    let source = |row: i64, column: i64| (element(from.0, at(row, from.1, column)), from.1);
+    let target = |row: i64, column: i64| (element(to.0, at(column, to.1, row)), to.1);
+    let fetch = |(row, column): (i64, i64)| {
+        if !pf {
+            return;
+        } // TUNE
+        fetch_rows(source(row, column));
+        if !streams {
+            fetch_rows(target(row, column));
+        }
+    };
     let mut fetched = Blocks::new(rows, columns);
-    (0..AHEAD).for_each(|_| fetched.fetch_next(from, to));
+    fetched.by_ref().take(AHEAD).for_each(fetch);
     for (top, left) in Blocks::new(rows, columns) {
-        fetched.fetch_next(from, to);
-        for row in [top, top + SQUARE].into_iter().filter(|&row| row < rows) {
-            for column in [left, left + SQUARE].into_iter().filter(|&column| column < columns) {
-                let (row, column) = (row.min(rows - SQUARE), column.min(columns - SQUARE));
-                let source = (element(from.0, at(row, from.1, column)), from.1);
+        fetched.next().into_iter().for_each(fetch);
+        for column in [left, left + SQUARE].into_iter().filter(|&column| column < columns) {
+            let column = column.min(columns - SQUARE);
+            if streams && top + BLOCK <= rows {
+                // SAFETY: the two squares lie within both sides.
+                unsafe { stream_two(source(top, column), target(top, column)) };
+                continue;
+            }
+            for row in [top, top + SQUARE].into_iter().filter(|&row| row < rows) {
+                let row = row.min(rows - SQUARE);
                 // SAFETY: the square lies within both sides.
-                unsafe { square(source, (element(to.0, at(column, to.1, row)), to.1)) };
+                unsafe { store_one(source(row, column), target(row, column)) };
             }
         }
+    }
+}
+
+static TUNE: std::sync::LazyLock<(bool, bool)> =
+    std::sync::LazyLock::new(|| (std::env::var("NO_NT").is_err(), std::env::var("NO_PF").is_err())); // TUNE
+
+// These three stay out of the loops, which would keep each row's address on the stack. A load would
+// then wait for every store before it to get its address back.
+
+#[inline(never)]
+fn fetch_rows<T>((start, pitch): (*mut T, i64)) {
+    (0..BLOCK).for_each(|row| prefetch(element(start, at(row, pitch, 0))));
+}
+
+#[inline(never)]
+#[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2")]
+unsafe fn store_one<A: Element, B: Element<Compute = A::Compute>>(
+    from: (*mut A, i64),
+    to: (*mut B, i64),
+) {
+    // SAFETY: the caller vouches for a square on each side.
+    unsafe {
+        let turned = square(from);
+        let _ = eight!(|row| turned[row].store(element(to.0, at(row as i64, to.1, 0)), All));
+    }
+}
+
+/// Turns a square and the one below it into whole cache lines.
+#[inline(never)]
+#[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2")]
+unsafe fn stream_two<A: Element, B: Element<Compute = A::Compute>>(
+    from: (*mut A, i64),
+    to: (*mut B, i64),
+) {
+    // SAFETY: the caller vouches for both squares on each side.
+    unsafe {
+        let (upper, lower) =
+            (square(from), square((element(from.0, at(SQUARE, from.1, 0)), from.1)));
+        let _ = eight!(|row| {
+            upper[row].stream(element(to.0, at(row as i64, to.1, 0)), All);
+            lower[row].stream(element(to.0, at(row as i64, to.1, SQUARE)), All);
+        });
     }
 }
 
@@ -59,15 +135,6 @@ impl Blocks {
     fn new(rows: i64, columns: i64) -> Self {
         let (long, short) = (rows.max(columns), rows.min(columns));
         Self { is_wide: columns > rows, long, short, stretch: 0, along: 0, across: 0 }
-    }
-
-    #[inline(always)]
-    fn fetch_next<A, B>(&mut self, from: (*mut A, i64), to: (*mut B, i64)) {
-        let Some((row, column)) = self.next() else { return };
-        for step in 0..BLOCK {
-            prefetch(element(from.0, at(row + step, from.1, column)));
-            prefetch(element(to.0, at(column + step, to.1, row)));
-        }
     }
 }
 
@@ -92,26 +159,15 @@ impl Iterator for Blocks {
     }
 }
 
-#[inline]
-#[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2")]
-unsafe fn square<A: Element, B: Element<Compute = A::Compute>>(
-    from: (*mut A, i64),
-    to: (*mut B, i64),
-) {
-    macro_rules! eight {
-        (|$at:ident| $item:expr) => {
-            eight!(|$at| $item, 0 1 2 3 4 5 6 7)
-        };
-        (|$at:ident| $item:expr, $($value:literal)*) => {
-            [$({ let $at = $value; $item }),*]
-        };
-    }
+/// The columns of a square.
+#[inline(always)]
+unsafe fn square<A: Element>(from: (*mut A, i64)) -> [V<Avx2, A::Compute>; 8] {
     // SAFETY: the caller vouches for the elements. A vector of a 4-byte type is one register, and
     // one of an 8-byte type is two.
     unsafe {
         let rows: [V<Avx2, A::Compute>; 8] =
-            eight!(|row| V::load(element(from.0, row * from.1), All));
-        let columns: [V<Avx2, A::Compute>; 8] = if const { size_of::<A::Compute>() == 4 } {
+            eight!(|row| V::load(element(from.0, at(row as i64, from.1, 0)), All));
+        if const { size_of::<A::Compute>() == 4 } {
             reinterpret(of_words(reinterpret(rows)))
         } else {
             let rows: [[__m256d; 2]; 8] = reinterpret(rows);
@@ -125,8 +181,7 @@ unsafe fn square<A: Element, B: Element<Compute = A::Compute>>(
             };
             let quarters = [[quarter(0, 0), quarter(4, 0)], [quarter(0, 1), quarter(4, 1)]];
             reinterpret(eight!(|at| [quarters[at / 4][0][at % 4], quarters[at / 4][1][at % 4]]))
-        };
-        let _ = eight!(|at| columns[at].store(element(to.0, at as i64 * to.1), All));
+        }
     }
 }
 

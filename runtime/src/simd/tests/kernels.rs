@@ -98,7 +98,7 @@ at_every_level! {
     }
 
     fn a_transpose_moves_each_element_and_no_other<S>() {
-        let sizes = super::all_pairs(&[0, 1, 2, 3, 4, 5, 7, 8, 9, 21, 64]);
+        let sizes = super::all_pairs(&[0, 1, 2, 3, 4, 5, 7, 8, 9, 21, 64, 150]);
         for ((rows, columns), gap) in sizes.into_iter().flat_map(|it| [(it, 0), (it, 3)]) {
             let (from_pitch, to_pitch) = (columns + gap, rows + gap);
             let mut from: Vec<f32> = (0..rows * from_pitch).map(|at| at as f32).collect();
@@ -106,7 +106,7 @@ at_every_level! {
             let rows_of = |data: &mut [f32], pitch| [data.as_mut_ptr(), data.as_mut_ptr().wrapping_add(pitch)];
             let sides = (rows_of(&mut from, from_pitch), rows_of(&mut to, to_pitch));
             // SAFETY: both vectors have that many rows of that pitch.
-            unsafe { crate::simd::transpose::<S, _, _>(sides.0, sides.1, rows as i64, columns as i64) };
+            unsafe { crate::simd::transpose::<S, _, _>(sides.0, sides.1, rows as i64, columns as i64, true) };
             for (at, &value) in to.iter().enumerate() {
                 let (column, row) = (at / to_pitch, at % to_pitch);
                 assert_eq!(value, if row < rows { from[row * from_pitch + column] } else { -1.0 });

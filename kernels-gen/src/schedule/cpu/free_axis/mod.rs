@@ -20,12 +20,12 @@ use self::copies::Copy;
 use self::find::FreeAxis;
 use self::tile::Tile;
 use super::clear::Fill;
-use super::{Kernel, block_of, columns, estimate, lanes, launch_with};
+use super::{Kernel, block_of, columns, estimate, lanes, launch_with, positions};
 use crate::ir::{
     Block, BufferId, Builder, Extent, Func, Loop, Needs, Prim, Renaming, Stmt, Ty, Value,
     for_each_stmt, for_each_stmt_mut, free_values,
 };
-use crate::plan::{Nest, Step};
+use crate::plan::{Argument, Nest, Step};
 use crate::schedule::analysis::owners;
 use crate::schedule::on_host;
 use crate::schedule::peel::peel;
@@ -56,7 +56,8 @@ pub fn schedule(
         return if takes_columns { None } else { draft.in_place(func, nest) };
     }
     let mut steps = Vec::new();
-    let is_worth_a_tile = draft.axis.shares_much && nest.body.iter().any(Stmt::has_loop);
+    // A sum over a few strided lanes does better with the lanes across its results.
+    let is_worth_a_tile = draft.axis.shares_much && !draft.has_folds;
     let (condition, packed) = draft.repacked(func, nest, &mut steps)?;
     let in_place = is_worth_a_tile.then(|| Draft::new(func, nest)?.in_place(func, nest)).flatten();
     let arms = [packed, in_place.unwrap_or_else(|| plain(func, nest))];
@@ -206,6 +207,7 @@ impl Draft {
         });
 
         let mut builder = Builder::new(func);
+        let innermost = serial.last().map(|&(var, _)| var);
         let body = Nest { grid: serial, body: self.nest.body.clone() }.to_block();
         let host = free_values(&self.nest.to_block());
         let share = shared.zip(share_sizes).map(|((var, _), (length, size))| {
@@ -224,7 +226,9 @@ impl Draft {
             (Stmt::For(each), Some((var, range))) if each.var == var => each.range = range,
             _ => {}
         });
-        let body = copies::around(&mut builder, body, copies, &tile, at_once);
+        let mut body = copies::around(&mut builder, body, copies, &tile, at_once);
+        let is_split = innermost
+            .is_some_and(|var| positions::first(builder.func, &mut body, var, Some(tile.range())));
         builder.block.extend(body);
 
         let note = match (copies.is_empty(), self.axis.is_contiguous) {
@@ -232,10 +236,12 @@ impl Draft {
             (true, true) => "lanes across a free axis",
             (true, false) => "positions shared by a tile of a free axis",
         };
-        let kernel = Kernel { grid, body: builder.take(), notes: vec![note], ..Kernel::default() };
+        let notes = [note].into_iter().chain(is_split.then_some("positions first")).collect();
+        let kernel = Kernel { grid, body: builder.take(), notes, ..Kernel::default() };
         let is_vector = self.axis.is_contiguous || !copies.is_empty();
         let fills = copies.iter().filter(|it| it.packing.is_written && it.packing.rows.is_none());
         let fills = fills.map(|it| Fill::by_copy(it.packing.buffer, it.packing.guards.clone()));
+        let streams = on_host(func, &mut steps, |host| sizes::streams(host, copies));
         steps.extend(launch_with(func, kernel, source, |launch| {
             if is_vector {
                 lanes::give_to(launch, tile.range());
@@ -243,6 +249,8 @@ impl Draft {
                 launch.has_long_chains = !self.has_folds;
             }
             launch.fills = fills.collect();
+            launch.arguments.extend(streams.map(Argument::Value));
+            launch.streams = streams.or(launch.streams);
         }));
         Some(steps)
     }

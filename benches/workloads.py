@@ -328,4 +328,18 @@ WORKLOADS = [
         dict(eps=1e-6),
         ("x", "residual", "weight"),
     ),
+    Workload(
+        USER,
+        "deformable_attention",
+        "deformable_attention",
+        1,
+        lambda: dict(
+            value=randn(2, 5440, 8, 32),
+            shapes=torch.tensor([[64, 64], [32, 32], [16, 16], [8, 8]]),
+            starts=torch.tensor([0, 4096, 5120, 5376]),
+            locations=rand(2, 1000, 8, 4, 4, 2),
+            weights=rand(2, 1000, 8, 4, 4),
+        ),
+        wrt=("value", "locations", "weights"),
+    ),
 ]

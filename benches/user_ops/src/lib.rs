@@ -35,4 +35,31 @@ pub fn residual_rms_norm<T: Float>(
     })
 }
 
-opsmith::bundle!(types = [f32], distribution_focal_loss, residual_rms_norm);
+/// Deformable DETR's attention: each query and head takes a weighted sum of `P` bilinear samples from
+/// each of `L` levels. `value` holds the levels' pixels end to end, and a location is x, y in `0..1`.
+#[op]
+pub fn deformable_attention<T: Float>(
+    value: Tensor<T, B, S, M, D>,
+    shapes: Tensor<i64, L, 2>,
+    starts: Tensor<i64, L>,
+    locations: Tensor<T, B, Q, M, L, P, 2>,
+    weights: Tensor<T, B, Q, M, L, P>,
+) -> Tensor<T, B, Q, M, D> {
+    tensor(|b: B, q: Q, m: M, d: D| {
+        sum(|l: L, p: P| {
+            let ([height, width], [x, y]) = (shapes[l], locations[[b, q, m, l, p]]);
+            let (y, x) = (y * height as T - 0.5, x * width as T - 0.5);
+            let (down, right) = (y - y.floor(), x - x.floor());
+            let pixel = |i: i64, j: i64| {
+                let (row, column) = (y.floor() as i64 + i, x.floor() as i64 + j);
+                let is_inside = row >= 0 && row < height && column >= 0 && column < width;
+                if is_inside { value[[b, starts[l] + row * width + column, m, d]] } else { 0.0 }
+            };
+            let upper = (1.0 - right) * pixel(0, 0) + right * pixel(0, 1);
+            let lower = (1.0 - right) * pixel(1, 0) + right * pixel(1, 1);
+            weights[[b, q, m, l, p]] * ((1.0 - down) * upper + down * lower)
+        })
+    })
+}
+
+opsmith::bundle!(types = [f32], distribution_focal_loss, residual_rms_norm, deformable_attention);

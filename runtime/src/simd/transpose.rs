@@ -8,7 +8,7 @@ use crate::Element;
 const CACHED: i64 = 48 * 64;
 
 /// Copies `from[row][column]` to `to[column][row]`. Each side is given as the addresses of its
-/// first two rows. With `streams`, the stores may bypass the cache, as those of [`V::stream`] do.
+/// first two rows.
 ///
 /// # Safety
 ///
@@ -19,7 +19,6 @@ pub unsafe fn transpose<S: Simd, A: Element, B: Element<Compute = A::Compute>>(
     to: [*mut B; 2],
     rows: i64,
     columns: i64,
-    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))] streams: bool,
 ) {
     let (from, to) = ((from[0], pitch(from)), (to[0], pitch(to)));
     #[cfg(target_arch = "x86_64")]
@@ -28,7 +27,7 @@ pub unsafe fn transpose<S: Simd, A: Element, B: Element<Compute = A::Compute>>(
         && (const { size_of::<A>() != 4 || size_of::<B>() != 4 } || rows * columns > CACHED)
     {
         // SAFETY: the caller's promise, and every vector level has AVX2.
-        return unsafe { super::avx2::by_squares(from, to, rows, columns, streams) };
+        return unsafe { super::avx2::by_squares(from, to, rows, columns) };
     }
     // SAFETY: the caller's promise. Types of one size and compute type are the same.
     unsafe {

@@ -66,10 +66,7 @@ impl Code<'_> {
         let target =
             [[0, 0], [0, 1]].map(|steps| address(store.buffer, &store.index, steps)).join(", ");
         let sizes = ranges.map(|range| format!("{range}.end - {range}.start")).join(", ");
-        let is_own = |stmt: &Stmt| stmt.allocated() == Some(store.buffer);
-        let streams = self.streams.filter(|_| !self.whole.iter().any(|stmt| stmt.any(is_own)));
-        let streams = streams.map_or_else(|| "false".to_owned(), |streams| self.plain(streams));
-        self.line(format!("transpose::<S, _, _>([{source}], [{target}], {sizes}, {streams});"));
+        self.line(format!("transpose::<S, _, _>([{source}], [{target}], {sizes});"));
         Some(())
     }
 }

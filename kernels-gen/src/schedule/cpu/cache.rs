@@ -10,7 +10,7 @@ use crate::plan::Nest;
 use crate::schedule::analysis::{Stride, Variation, cost};
 
 /// A result of this many bytes would only push other data out of the cache.
-pub const STREAM_BYTES: i64 = 12 << 20;
+const STREAM_BYTES: i64 = 12 << 20;
 /// In a shorter run, too many cache lines are shared with the next unless it fills whole lines.
 const STREAM_RUN_BYTES: i64 = 2048;
 const LINE_BYTES: i64 = 64;

@@ -14,7 +14,6 @@ const BLOCK: i64 = 2 * SQUARE;
 const STRETCH: i64 = 8 * BLOCK;
 /// How many blocks ahead memory is fetched. The hardware cannot follow so many rows.
 const AHEAD: usize = 4;
-const LINE_BYTES: usize = 64;
 
 /// An array of eight items. This is not a loop, so they stay in registers.
 macro_rules! eight {
@@ -39,24 +38,12 @@ pub unsafe fn by_squares<A: Element, B: Element<Compute = A::Compute>>(
     to: (*mut B, i64),
     rows: i64,
     columns: i64,
-    streams: bool,
 ) {
-    // Only whole lines may bypass the cache, and each is written at once.
-    let pitch_bytes = (to.1 as usize).wrapping_mul(size_of::<B>());
-    let streams =
-        streams && size_of::<B>() >= 4 && (to.0.addr() | pitch_bytes).is_multiple_of(LINE_BYTES);
-    let (nt, pf) = *TUNE;
-    let streams = streams && nt; // TUNE
     let source = |row: i64, column: i64| (element(from.0, at(row, from.1, column)), from.1);
     let target = |row: i64, column: i64| (element(to.0, at(column, to.1, row)), to.1);
     let fetch = |(row, column): (i64, i64)| {
-        if !pf {
-            return;
-        } // TUNE
         fetch_rows(source(row, column));
-        if !streams {
-            fetch_rows(target(row, column));
-        }
+        fetch_rows(target(row, column));
     };
     let mut fetched = Blocks::new(rows, columns);
     fetched.by_ref().take(AHEAD).for_each(fetch);
@@ -64,11 +51,6 @@ pub unsafe fn by_squares<A: Element, B: Element<Compute = A::Compute>>(
         fetched.next().into_iter().for_each(fetch);
         for column in [left, left + SQUARE].into_iter().filter(|&column| column < columns) {
             let column = column.min(columns - SQUARE);
-            if streams && top + BLOCK <= rows {
-                // SAFETY: the two squares lie within both sides.
-                unsafe { stream_two(source(top, column), target(top, column)) };
-                continue;
-            }
             for row in [top, top + SQUARE].into_iter().filter(|&row| row < rows) {
                 let row = row.min(rows - SQUARE);
                 // SAFETY: the square lies within both sides.
@@ -78,10 +60,7 @@ pub unsafe fn by_squares<A: Element, B: Element<Compute = A::Compute>>(
     }
 }
 
-static TUNE: std::sync::LazyLock<(bool, bool)> =
-    std::sync::LazyLock::new(|| (std::env::var("NO_NT").is_err(), std::env::var("NO_PF").is_err())); // TUNE
-
-// These three stay out of the loops, which would keep each row's address on the stack. A load would
+// These two stay out of the loops, which would keep each row's address on the stack. A load would
 // then wait for every store before it to get its address back.
 
 #[inline(never)]
@@ -99,24 +78,6 @@ unsafe fn store_one<A: Element, B: Element<Compute = A::Compute>>(
     unsafe {
         let turned = square(from);
         let _ = eight!(|row| turned[row].store(element(to.0, at(row as i64, to.1, 0)), All));
-    }
-}
-
-/// Turns a square and the one below it into whole cache lines.
-#[inline(never)]
-#[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2")]
-unsafe fn stream_two<A: Element, B: Element<Compute = A::Compute>>(
-    from: (*mut A, i64),
-    to: (*mut B, i64),
-) {
-    // SAFETY: the caller vouches for both squares on each side.
-    unsafe {
-        let (upper, lower) =
-            (square(from), square((element(from.0, at(SQUARE, from.1, 0)), from.1)));
-        let _ = eight!(|row| {
-            upper[row].stream(element(to.0, at(row as i64, to.1, 0)), All);
-            lower[row].stream(element(to.0, at(row as i64, to.1, SQUARE)), All);
-        });
     }
 }
 

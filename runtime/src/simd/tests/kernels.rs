@@ -106,7 +106,7 @@ at_every_level! {
             let rows_of = |data: &mut [f32], pitch| [data.as_mut_ptr(), data.as_mut_ptr().wrapping_add(pitch)];
             let sides = (rows_of(&mut from, from_pitch), rows_of(&mut to, to_pitch));
             // SAFETY: both vectors have that many rows of that pitch.
-            unsafe { crate::simd::transpose::<S, _, _>(sides.0, sides.1, rows as i64, columns as i64, true) };
+            unsafe { crate::simd::transpose::<S, _, _>(sides.0, sides.1, rows as i64, columns as i64) };
             for (at, &value) in to.iter().enumerate() {
                 let (column, row) = (at / to_pitch, at % to_pitch);
                 assert_eq!(value, if row < rows { from[row * from_pitch + column] } else { -1.0 });

@@ -25,7 +25,7 @@ use crate::ir::{
     Block, BufferId, Builder, Extent, Func, Loop, Needs, Prim, Renaming, Stmt, Ty, Value,
     for_each_stmt, for_each_stmt_mut, free_values,
 };
-use crate::plan::{Argument, Nest, Step};
+use crate::plan::{Nest, Step};
 use crate::schedule::analysis::owners;
 use crate::schedule::on_host;
 use crate::schedule::peel::peel;
@@ -241,7 +241,6 @@ impl Draft {
         let is_vector = self.axis.is_contiguous || !copies.is_empty();
         let fills = copies.iter().filter(|it| it.packing.is_written && it.packing.rows.is_none());
         let fills = fills.map(|it| Fill::by_copy(it.packing.buffer, it.packing.guards.clone()));
-        let streams = on_host(func, &mut steps, |host| sizes::streams(host, copies));
         steps.extend(launch_with(func, kernel, source, |launch| {
             if is_vector {
                 lanes::give_to(launch, tile.range());
@@ -249,8 +248,6 @@ impl Draft {
                 launch.has_long_chains = !self.has_folds;
             }
             launch.fills = fills.collect();
-            launch.arguments.extend(streams.map(Argument::Value));
-            launch.streams = streams.or(launch.streams);
         }));
         Some(steps)
     }

@@ -3,7 +3,6 @@
 use super::copies::Copy;
 use super::find::FreeAxis;
 use crate::ir::{Builder, Extent, Prim, Query, Range, Value};
-use crate::schedule::cpu::cache::STREAM_BYTES;
 
 /// A tile's width is a multiple of this, the lanes of the widest vector.
 const LANES: i64 = 16;
@@ -60,23 +59,6 @@ pub fn repacking_pays(
 fn whole_rows(host: &mut Builder, copies: &[Copy]) -> Value {
     let rows = copies.iter().filter(|copy| copy.packing.rows.is_none()).map(|copy| copy.rows);
     host.combine(Prim::Add, rows).unwrap_or_else(|| host.int(0))
-}
-
-/// Whether what the tasks copy out is too large to be of use in the cache, if there is any.
-pub fn streams(host: &mut Builder, copies: &[Copy]) -> Option<Value> {
-    let mut tests = Vec::new();
-    for copy in copies.iter().filter(|copy| copy.packing.is_written) {
-        let buffer = host.func[copy.packing.buffer].clone();
-        // A list has no one shape, but a copy holds a row for each of its elements at one lane.
-        let elements = match host.func.is_list(copy.packing.buffer) {
-            true => host.with(Prim::Mul, copy.rows, LANES),
-            false => host.product(buffer.shape),
-        };
-        let width = host.query(Query::ElementBytes(buffer.ty));
-        let bytes = host.saturating_mul(elements, width);
-        tests.push(host.with(Prim::Ge, bytes, STREAM_BYTES));
-    }
-    host.combine(Prim::Or, tests)
 }
 
 /// The host's values for how a kernel's work is cut up.

@@ -245,7 +245,6 @@ impl<A: Element, B: Element<Compute = A::Compute>> Kernel for Turn<A, B> {
                 [to, to.wrapping_offset(it.to_strides[1])],
                 it.counts[0] as i64,
                 it.counts[1] as i64,
-                false,
             );
         }
     }

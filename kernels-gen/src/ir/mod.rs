@@ -63,6 +63,8 @@ pub struct Func {
     pub faults: Vec<Fault>,
     /// For the size of each loop that the scheduler made of several, the axes that it runs over.
     pub joined: BTreeMap<Value, Vec<Extent>>,
+    /// For the size of each loop over a chunk of an axis, where the chunk starts, and the axis.
+    pub chunks: BTreeMap<Value, (Value, Extent)>,
     pub body: Block,
 }
 
@@ -339,6 +341,7 @@ impl Func {
             buffers: Vec::new(),
             faults: Vec::new(),
             joined: BTreeMap::new(),
+            chunks: BTreeMap::new(),
             body: Vec::new(),
         }
     }

@@ -24,9 +24,12 @@ fn launches(plan: &Plan) -> usize {
 
 /// The rank of each buffer that the forward keeps for the backward.
 fn saved_ranks(op: &Compiled) -> Vec<usize> {
-    let mut ranks = Vec::new();
+    let (mut ranks, mut seen) = (Vec::new(), std::collections::HashSet::new());
     op.forward.walk(|step| {
-        if let Step::Host(Stmt::Alloc { buffer, .. }) = step {
+        // Each variant of a nest allocates for itself.
+        if let Step::Host(Stmt::Alloc { buffer, .. }) = step
+            && seen.insert(*buffer)
+        {
             let buffer = &op.forward.func[*buffer];
             ranks.extend(matches!(buffer.role, Role::Saved(_)).then_some(buffer.shape.len()));
         }

@@ -24,6 +24,8 @@ const LEAST_WORK: i64 = 1 << 13;
 const LEAST_CUDA_SIDE: i64 = 8;
 /// The elements of scratch memory for one chunk, on CUDA and on the CPU.
 const CHUNK_ELEMENTS: [i64; 2] = [1 << 26, 1 << 21];
+/// A scatter's threads may have nothing else to share than the positions of a chunk.
+const SHORTEST_CHUNK: i64 = 4;
 /// Each of the host's conditions that the steps are specialised for doubles them.
 const MOST_SPECIALISED: usize = 2;
 
@@ -131,6 +133,7 @@ impl Planner<'_> {
             let (budget, size) = (host.select(on_cuda, large, small), host.size(extent));
             let row = host.combine(Prim::Add, rows).unwrap_or(budget);
             let longest = host.prim(Prim::PartCount, [budget, row]);
+            let longest = host.with(Prim::Max, longest, SHORTEST_CHUNK);
             let chunks = host.prim(Prim::PartCount, [size, longest]);
             (size, host.prim(Prim::PartCount, [size, chunks]), chunks)
         });
@@ -141,6 +144,7 @@ impl Planner<'_> {
             let rest = host.prim(Prim::Sub, [size, start]);
             (start, host.prim(Prim::Min, [rest, longest]))
         });
+        self.func.chunks.insert(length, (start, extent));
         let part = vec![Stmt::For(reshape::shifted(self.func, outer.clone(), start, length))];
         let chunk = Extraction::of(self.func, &self.known, part, self.unallocated);
         // A shifted loop may be neither divided nor broadcast along without a copy.

@@ -154,7 +154,7 @@ fn integer(prim: Prim, a: i64, b: i64, c: i64) -> i64 {
         }
         CappedMul => a.saturating_mul(b).min(1 << 56),
         PartCount => (a.max(0) + b.max(1) - 1) / b.max(1),
-        PowerOfTwo => (a as u64).next_power_of_two() as i64,
+        PowerOfTwo => (a.clamp(1, 1 << 62) as u64).next_power_of_two() as i64,
         Floor | Ceil | Round | RoundTiesEven | Trunc => a,
         _ => float(prim, [a as f64, b as f64, c as f64]) as i64,
     }

@@ -191,6 +191,9 @@ impl Copy {
         let Packing { buffer, lanes, fixed, .. } = &self.packing;
         let mut index = vec![builder.int(0); builder.func[*buffer].shape.len()];
         fixed.iter().chain(picked).for_each(|&(position, end)| index[end - 1] = position);
+        if let Some(start) = self.packing.chunk_start {
+            index[0] = builder.prim(Prim::Add, [start, index[0]]);
+        }
         builder.each(stretch, |builder, at| {
             builder.each(tile.range(), |builder, lane| {
                 let last = index.len() - 1;

@@ -59,8 +59,14 @@ impl FreeAxis {
                 continue;
             }
             if !axis.vars.contains(&each.var) {
-                if !suits_lanes(survey, each, &axis.vars) {
-                    return None;
+                match suits_lanes(survey, each, &axis.vars) {
+                    true => {}
+                    // A later access may have an axis that does.
+                    false if axis.vars.is_empty() => {
+                        found = None;
+                        continue;
+                    }
+                    false => return None,
                 }
                 axis.vars.push(each.var);
             }

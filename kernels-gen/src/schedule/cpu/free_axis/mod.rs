@@ -240,6 +240,7 @@ impl Draft {
         let kernel = Kernel { grid, body: builder.take(), notes, ..Kernel::default() };
         let is_vector = self.axis.is_contiguous || !copies.is_empty();
         let fills = copies.iter().filter(|it| it.packing.is_written && it.packing.rows.is_none());
+        let fills = fills.filter(|it| it.packing.chunk_start.is_none());
         let fills = fills.map(|it| Fill::by_copy(it.packing.buffer, it.packing.guards.clone()));
         steps.extend(launch_with(func, kernel, source, |launch| {
             if is_vector {

@@ -14,6 +14,8 @@ pub struct Packing {
     /// The loops that pick the part that is copied, each with the end of its axes. They follow each
     /// other from the buffer's first axis, or from its second in a list.
     pub fixed: Vec<(Value, usize)>,
+    /// Where the first of those starts on its axis, if it runs over a chunk of it.
+    pub chunk_start: Option<Value>,
     /// If each plane is visited once and in order, the outermost loop that does so, with the end of
     /// its axes. Then a few rows are copied at a time.
     pub rows: Option<(Value, usize)>,
@@ -67,12 +69,21 @@ impl Packing {
             sites.iter().any(|site| site.route.store().is_some_and(|store| test(store.write)))
         };
         let overwrites = has_write(|write| write == Write::Once);
+        let chunk = survey.chunk(first).filter(|chunk| {
+            item == 0
+                && outer.contains(&chunk.0)
+                && sites.iter().all(|it| survey.chunk(it) == Some(*chunk))
+        });
         let (fixed, rows) = match in_rows(survey, sites, &span).filter(|_| item == 0) {
             Some((fixed, rows)) => (fixed, Some(rows)),
             // Other stores may fill the rest of the planes.
             None if overwrites => return None,
             None => {
-                let own = |site: &&Site| survey.walk(site, item, |var| outer.contains(&var));
+                let own = |site: &&Site| {
+                    let after = item + usize::from(chunk.is_some());
+                    let rest = survey.walk(site, after, |var| outer.contains(&var));
+                    chunk.map(|(var, _)| (var, 1)).into_iter().chain(rest).collect::<Vec<_>>()
+                };
                 let mut fixed = own(&first);
                 for other in sites.iter().map(own) {
                     fixed.truncate(fixed.iter().zip(&other).take_while(|(a, b)| a == b).count());
@@ -84,6 +95,7 @@ impl Packing {
             buffer: first.buffer,
             lanes: span,
             fixed,
+            chunk_start: chunk.map(|(_, start)| start),
             rows,
             is_read: !overwrites,
             is_written: has_write(|_| true),

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use crate::ir::{
-    BufferId, Expr, Extent, Func, Literal, Range, Route, Stmt, Value, for_each_stmt, free_values,
-    routes,
+    BufferId, Expr, Extent, Func, Literal, Prim, Range, Route, Stmt, Value, for_each_stmt,
+    free_values, routes,
 };
 use crate::schedule::analysis::access;
 use crate::signature::AxisKind;
@@ -22,6 +22,7 @@ pub struct Survey<'a> {
     pub sites: Vec<Site<'a>>,
     ranges: HashMap<Value, Range>,
     literals: HashMap<Value, i64>,
+    sums: HashMap<Value, [Value; 2]>,
     host: BTreeSet<Value>,
 }
 
@@ -29,7 +30,11 @@ impl<'a> Survey<'a> {
     /// `block` is a whole nest, with the loops of its grid.
     pub fn new(func: &'a Func, block: &'a [Stmt]) -> Self {
         let (mut ranges, mut literals, mut private) = (HashMap::new(), HashMap::new(), Vec::new());
+        let mut sums = HashMap::new();
         for_each_stmt(block, &mut |stmt| match *stmt {
+            Stmt::Let(value, Expr::Prim(Prim::Add, ref terms)) => {
+                _ = sums.insert(value, [terms[0], terms[1]])
+            }
             Stmt::For(ref each) => _ = ranges.insert(each.var, each.range),
             Stmt::Let(value, Expr::Literal(Literal::Int(at))) => _ = literals.insert(value, at),
             _ => private.extend(stmt.allocated()),
@@ -38,7 +43,15 @@ impl<'a> Survey<'a> {
             let (buffer, index) = access(route.end())?;
             (!private.contains(&buffer)).then_some(Site { route, buffer, index })
         });
-        Self { func, block, sites: sites.collect(), ranges, literals, host: free_values(block) }
+        Self {
+            func,
+            block,
+            sites: sites.collect(),
+            ranges,
+            literals,
+            sums,
+            host: free_values(block),
+        }
     }
 
     pub fn is_host(&self, value: Value) -> bool {
@@ -57,6 +70,15 @@ impl<'a> Survey<'a> {
         }
     }
 
+    /// If an access's first position runs over a chunk of its axis: the loop, and the chunk's start.
+    pub fn chunk(&self, site: &Site) -> Option<(Value, Value)> {
+        let &[a, b] = self.sums.get(site.index.first()?)?;
+        [(a, b), (b, a)].into_iter().find(|&(var, start)| {
+            let whole = (start, self.func[site.buffer].shape[0]);
+            matches!(self.extent(var), Some(Extent::Value(size)) if self.func.chunks.get(&size) == Some(&whole))
+        })
+    }
+
     /// Whether some position of an access is neither fixed nor a step along a whole axis.
     pub fn is_computed(&self, site: &Site) -> bool {
         let is_plain = |&position: &Value| {
@@ -66,7 +88,8 @@ impl<'a> Survey<'a> {
         };
         let shape = &self.func[site.buffer].shape;
         let is_broadcast = shape.iter().any(|extent| matches!(extent, Extent::Broadcast(_)));
-        !is_broadcast && !site.index.iter().all(is_plain)
+        let in_chunk = usize::from(self.chunk(site).is_some());
+        !is_broadcast && !site.index[in_chunk..].iter().all(is_plain)
     }
 
     /// The axes that a loop runs over. There are several if it was collapsed.

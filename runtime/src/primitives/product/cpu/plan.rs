@@ -18,6 +18,8 @@ const FAR_BYTES: usize = 192 << 10;
 const STREAMS: usize = 32;
 /// The least time that is worth handing to another thread.
 const TASK_CYCLES: Cycles = 12_000.0;
+/// About what it takes to weigh the other plans.
+const PLAN_CYCLES: Cycles = 5_000.0;
 
 /// The machine, and the size of the compute type.
 #[derive(Clone, Copy)]
@@ -45,15 +47,31 @@ impl Plan {
     pub(super) fn choose(product: &Product, level: SimdLevel, threads: usize) -> Self {
         let bytes = product.operands[OUT].dtype.compute().size();
         let target = Target { lanes: level.lanes(), bytes };
-        let sizes = [count(&product.rows), count(&product.columns)];
-        let mut best = Self::new(product, target, Lanes::Depth, sizes[0] > sizes[1], 0);
-        for (is_swapped, columns) in [(false, &product.columns), (true, &product.rows)] {
-            // Outer loops of the columns may do better as a batch, whose parts need not be adjacent.
-            let is_worth_trying =
-                |&batched: &usize| batched == 0 || count(&columns[batched..]) >= 4;
-            for batched in (0..columns.len()).filter(is_worth_trying) {
-                let other = Self::new(product, target, Lanes::Columns, is_swapped, batched);
-                best = if other.cycles < best.cycles { other } else { best };
+        let sides = [&product.columns, &product.rows];
+        let [wide, tall] = sides.map(|loops| count(loops));
+        let terms = [count(&product.batch), tall, wide, count(&product.depth)];
+        let terms: Cycles = terms.into_iter().map(|count| count as Cycles).product();
+        // No other plan can gain what it takes to make, over one that is this near the peak.
+        let good = PLAN_CYCLES + 1.12 * terms * bytes as Cycles / (8 * target.lanes) as Cycles;
+
+        // First the side that is adjacent in the output takes the lanes.
+        let is_across = product.rows.last().is_some_and(|each| each.moves[OUT].stride == 1);
+        let mut best = Self::new(product, target, Lanes::Columns, is_across, 0);
+        // Outer loops of the columns may do better as a batch, whose parts need not be adjacent.
+        let others = [is_across, !is_across].into_iter().flat_map(|is_swapped| {
+            let columns = sides[usize::from(is_swapped)];
+            let batched =
+                (0..columns.len()).filter(move |&at| at == 0 || count(&columns[at..]) >= 4);
+            batched.map(move |batched| (Lanes::Columns, is_swapped, batched))
+        });
+        let others = others.filter(|&other| other != (Lanes::Columns, is_across, 0));
+        for (lanes, is_swapped, batched) in others.chain([(Lanes::Depth, tall > wide, 0)]) {
+            if best.cycles <= good {
+                break;
+            }
+            let other = Self::new(product, target, lanes, is_swapped, batched);
+            if other.cycles < best.cycles {
+                best = other;
             }
         }
         best.share_out(product, target, threads);

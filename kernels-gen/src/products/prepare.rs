@@ -8,7 +8,7 @@ use super::slice::Earlier;
 use super::{Facts, Known, Side, Site, Slice, sites};
 use crate::ir::{
     Block, BufferId, Builder, Expr, Extent, Func, Prim, Range, Stmt, Turn, Value, Write, block_at,
-    rewrite_stmts,
+    for_each_stmt, rewrite_stmts,
 };
 use crate::simplify::{Stage, tidy};
 
@@ -17,7 +17,7 @@ const MOST_SIDES: usize = 32;
 
 /// `names_sides` is whether a backward will be derived.
 pub fn prepare(func: &mut Func, names_sides: bool) {
-    let (known, buffers) = (Known::of(func), func.buffers.len());
+    let (known, values) = (Known::of(func), func.values.len());
     for stmt in std::mem::take(&mut func.body) {
         let mut nest = vec![stmt];
         if nest[0].has_loop() && nest[0].any(|stmt| stmt.read().is_some()) {
@@ -25,13 +25,15 @@ pub fn prepare(func: &mut Func, names_sides: bool) {
                 func.values[var.index()].stays_rolled = true;
             }
             for _ in 0..if names_sides { MOST_SIDES } else { 0 } {
-                let Some(named) = name_a_side(func, &known, &nest) else { break };
-                nest = named;
+                let next =
+                    lift_scales(func, &known, &nest).or_else(|| name_a_side(func, &known, &nest));
+                let Some(next) = next else { break };
+                nest = next;
             }
         }
         func.body.extend(nest);
     }
-    if func.buffers.len() > buffers {
+    if func.values.len() > values {
         tidy(func, Stage::Differentiable);
     }
 }
@@ -69,6 +71,57 @@ fn short_loops(func: &Func, known: &Known, nest: &[Stmt]) -> Vec<Value> {
             .is_some_and(|length| length <= SHORT)
     };
     full.flat_map(|site| site.form.loops).map(|(digit, _)| digit.var()).filter(is_short).collect()
+}
+
+/// Applies to a whole sum what scales each term alike. The scale's gradient then needs only that sum,
+/// where it would otherwise go over every term again.
+fn lift_scales(func: &mut Func, known: &Known, nest: &[Stmt]) -> Option<Block> {
+    let uses = |value: Value| {
+        let mut count = 0;
+        for_each_stmt(nest, &mut |stmt| stmt.operands(|it| count += usize::from(it == value)));
+        count
+    };
+    let found = sites(func, &Facts::new(known, nest), nest);
+    let is_liftable =
+        |site: &&Site| !site.scales.is_empty() && site.parts.iter().all(|&it| uses(it) == 1);
+    let site = found.iter().find(is_liftable)?;
+    let result = site.result?;
+    let innermost = site.parts.last().copied().unwrap_or(result);
+
+    let mut builder = Builder::new(func);
+    rewrite_stmts(&mut builder, nest.to_vec(), &mut |builder, stmt| {
+        let Stmt::For(mut each) = stmt else { return builder.push(stmt) };
+        let mut unscaled = None;
+        for fold in &mut each.folds {
+            if fold.result == innermost {
+                let factors = site.form.sides.iter().flat_map(|side| side.factors.iter().copied());
+                let (product, term) = builder.nested(|builder| builder.combine(Prim::Mul, factors));
+                each.body.extend(product);
+                fold.term = term.unwrap_or(fold.term);
+            }
+            if fold.result == result {
+                fold.result = builder.func.value_like(result);
+                unscaled = Some(fold.result);
+            }
+        }
+        builder.push(Stmt::For(each));
+        let Some(mut value) = unscaled else { return };
+        // A sum of nothing stays zero, whatever the scale.
+        let mut has_terms = builder.truth(true);
+        for &(_, range) in &site.levels[site.route.loops().count()..] {
+            let (start, end) = builder.ends(range);
+            let runs = builder.prim(Prim::Lt, [start, end]);
+            has_terms = builder.prim(Prim::And, [has_terms, runs]);
+        }
+        let ty = builder.func[result].ty;
+        let one = builder.number(ty, 1.0);
+        for &(prim, scale) in &site.scales {
+            let scale = builder.select(has_terms, scale, one);
+            value = builder.prim(prim, [value, scale]);
+        }
+        builder.push(Stmt::Let(result, Expr::Prim(Prim::Cast, vec![value])));
+    });
+    Some(builder.take())
 }
 
 fn name_a_side(func: &mut Func, known: &Known, nest: &[Stmt]) -> Option<Block> {

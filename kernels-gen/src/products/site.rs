@@ -25,7 +25,7 @@ pub struct Site<'a> {
     /// The fold's result is that of the two sides, with these operations then applied in order.
     pub scales: Vec<(Prim, Value)>,
     /// The results of the folds that are part of this sum.
-    parts: Vec<Value>,
+    pub parts: Vec<Value>,
     pub earlier: Vec<Earlier<'a>>,
     /// Whether the primitive computes results that a condition on the device would have left out.
     pub speculates: bool,

@@ -46,6 +46,11 @@ fn attend<T: Float>(q: Tensor<T, B, S, D>, k: Tensor<T, B, L, D>, v: Tensor<T, B
 }
 
 #[op]
+fn tempered<T: Float>(a: Tensor<T, M, I, J>, b: Tensor<T, N, I, J>, heat: Tensor<T, M>) -> Tensor<T, M, N> {
+    tensor(|m: M, n: N| sum(|i: I, j: J| a[[m, i, j]] * b[[n, i, j]] / heat[m].exp()))
+}
+
+#[op]
 fn shared_heads<T: Float>(q: Tensor<T, H, S, D>, k: Tensor<T, J, L, D>, share: usize) -> Tensor<T, H, S, L> {
     require!(share > 0, "no head is shared");
     tensor(|h: H, s: S, l: L| sum(|d: D| q[[h, s, d]] * k.get([h / share, l, d]).unwrap_or(0.0)))

@@ -14,9 +14,9 @@ impl Folder {
         let column = |values: &[f32]| -> Tensor<f32, Rank2> {
             Tensor::from_vec(values.to_vec(), [values.len(), 1], &Device::cpu()).unwrap()
         };
-        tensors.insert("a", &column(&[1.0, 2.0, 3.0, 4.0]));
-        tensors.insert("b", &column(&[5.0]));
-        tensors.insert("grad.out.0", &column(&[1.0, 1.0, 2.0, 0.0]));
+        tensors.insert("a", column(&[1.0, 2.0, 3.0, 4.0]));
+        tensors.insert("b", column(&[5.0]));
+        tensors.insert("grad.out.0", column(&[1.0, 1.0, 2.0, 0.0]));
         tensors.save(folder.path().join("in")).unwrap();
         fs::create_dir(folder.path().join("empty")).unwrap();
         Self(folder)

@@ -125,10 +125,10 @@ impl Slice {
         levels: &[(Value, Extent)],
         finish: &mut dyn FnMut(&mut Builder, &Renaming),
     ) {
-        self.from_level(builder, levels, 0, &mut Renaming::default(), finish);
+        self.open_level(builder, levels, 0, &mut Renaming::default(), finish);
     }
 
-    fn from_level(
+    fn open_level(
         &self,
         builder: &mut Builder,
         levels: &[(Value, Extent)],
@@ -146,7 +146,7 @@ impl Slice {
         let Some(&(var, extent)) = levels.get(open) else { return finish(builder, renaming) };
         builder.each(Range::Over(extent), |builder, position| {
             renaming.values.insert(var, position);
-            self.from_level(builder, levels, open + 1, renaming, finish);
+            self.open_level(builder, levels, open + 1, renaming, finish);
         });
     }
 }

@@ -29,9 +29,11 @@ use crate::tensor::DynTensor;
 /// `TVMFFISafeCallType`
 pub type SafeCall = unsafe extern "C" fn(*const Environment, *const Any, i32, *mut Any) -> i32;
 
+type FindSymbol = dyn Fn(&str) -> Result<*const c_void> + Send + Sync;
+
 /// A loaded library.
 pub struct Connection {
-    find: Box<dyn Fn(&str) -> Result<*const c_void> + Send + Sync>,
+    find: Box<FindSymbol>,
     last_error: unsafe extern "C" fn() -> *const LastError,
     set_num_threads: SafeCall,
     /// The count that it was last given.

@@ -211,9 +211,9 @@ impl Library {
 ///
 /// # Safety
 /// The operands outlive the values.
-pub(super) unsafe fn spelled<'a>(
+pub(super) unsafe fn spelled(
     words: &mut dyn Iterator<Item = &str>,
-    operands: &mut dyn Iterator<Item = &'a DlTensor>,
+    operands: &mut dyn Iterator<Item = &DlTensor>,
     depth: usize,
 ) -> Result<Vec<Owned>> {
     /// A list of stand-ins.

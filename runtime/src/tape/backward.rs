@@ -138,7 +138,7 @@ impl Pass {
         }
         if let Rule::Remote(record) = &node.rule {
             let record = record.lock().unwrap_or_else(PoisonError::into_inner).take();
-            let gradients = record.ok_or_else(|| spent(node.site).at(caller))?.backward(&seeds)?;
+            let gradients = record.ok_or_else(|| spent(node.site).at(caller))?.backward(seeds)?;
             return node.edges.iter().zip(gradients).try_for_each(|(edge, it)| self.send(edge, it));
         }
         let Some(gradient) = seeds.pop().flatten() else { return Ok(()) };

@@ -108,12 +108,12 @@ impl Copy {
         steps: Option<Range>,
     ) -> Block {
         let copy = |builder: &mut Builder, inwards: bool| {
-            let mut copy = |builder: &mut Builder| match steps {
+            let copy = |builder: &mut Builder| match steps {
                 Some(steps) => self.copy_rows(builder, tile, steps, inwards),
                 None => self.copy_planes(builder, tile, inwards),
             };
             match self.guard {
-                Some(guard) => builder.when(guard, &mut copy),
+                Some(guard) => builder.when(guard, copy),
                 None => copy(builder),
             }
         };

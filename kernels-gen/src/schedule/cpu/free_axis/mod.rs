@@ -171,7 +171,7 @@ impl Draft {
             let at_once = Copy::steps_at_once(host, &packings);
             let copies: Vec<_> =
                 packings.into_iter().map(|it| Copy::new(host, it, at_once)).collect();
-            let (outer, _) = self.loops();
+            let [outer, _] = self.loops();
             let pays = sizes::repacking_pays(host, &self.axis, &copies, &outer, self.is_tiled);
             (copies, at_once, pays)
         });
@@ -179,8 +179,8 @@ impl Draft {
     }
 
     /// The loops of the grid that the threads share, and those that each task runs in order.
-    fn loops(&self) -> (Vec<(Value, Extent)>, Vec<(Value, Extent)>) {
-        self.nest.grid.iter().partition(|(var, _)| self.outer.contains(var))
+    fn loops(&self) -> [Vec<(Value, Extent)>; 2] {
+        self.nest.grid.iter().partition(|(var, _)| self.outer.contains(var)).into()
     }
 
     fn launch(
@@ -190,7 +190,7 @@ impl Draft {
         copies: &[Copy],
         at_once: Value,
     ) -> Option<Vec<Step>> {
-        let ((mut grid, serial), mut steps) = (self.loops(), Vec::new());
+        let ([mut grid, serial], mut steps) = (self.loops(), Vec::new());
         // Too few tiles leave threads idle, unless another loop can be cut into shares.
         let shared = serial.first().copied().filter(|(var, _)| {
             self.owners.values().all(|owned| owned.contains(var))

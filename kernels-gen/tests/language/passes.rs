@@ -176,7 +176,9 @@ fn attention_and_a_nearest_point_keep_nothing_quadratic() {
             })
         }",
     );
-    assert_eq!(saved_ranks(&attention), [1, 1], "{}", attention.ir_text);
+    // Beside each row's peak and total, it keeps the sums before their division, as large as the output.
+    assert_eq!(saved_ranks(&attention), [1, 1, 2], "{}", attention.ir_text);
+    assert!(!attention.ir_text.contains("[S, S]"), "{}", attention.ir_text);
     let nearest = compiled(
         "#[op]
         fn nearest<T: Float>(a: Tensor<T, N, D>, b: Tensor<T, M, D>) -> Tensor<T, N> {

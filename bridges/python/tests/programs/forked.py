@@ -1,7 +1,9 @@
 """Calls ops in children of a process whose pool of threads is already running."""
 
+import contextlib
 import os
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +12,15 @@ import torch
 import opsmith
 
 
-def threads():
-    return len(list(Path("/proc/self/task").iterdir()))
+def has_workers(count):
+    """Tells the bundle's threads by name, since PyTorch's come and go. Each names itself, soon."""
+    for _ in range(1000):
+        with contextlib.suppress(OSError):
+            names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+            if sum(name.startswith("opsmith-") for name in names) == count:
+                return True
+        time.sleep(0.01)
+    return False
 
 
 class Rows(torch.utils.data.Dataset):
@@ -22,10 +31,9 @@ class Rows(torch.utils.data.Dataset):
         return len(self.rows)
 
     def __getitem__(self, item):
-        before = threads()
         result = self.softmax(self.rows[item], axis=-1)
         # PyTorch gives a worker one thread, and the bundle follows.
-        assert threads() == before
+        assert has_workers(0)
         return result
 
 
@@ -33,17 +41,15 @@ if __name__ == "__main__":
     ops = opsmith.torch.load(sys.argv[1])
     rows = torch.randn(4, 512, 1024)
     torch.set_num_threads(1)
-    before = threads()
     want = ops.softmax(rows, axis=-1)
-    assert threads() == before
+    assert has_workers(0)
     torch.set_num_threads(3)
-    before = threads()
     same = ops.softmax(rows, axis=-1)
-    assert threads() == before + 2
+    assert has_workers(2)
     assert np.array_equal(same, want)
 
     if (child := os.fork()) == 0:
-        is_right = np.array_equal(ops.softmax(rows, axis=-1), want) and threads() == 3
+        is_right = np.array_equal(ops.softmax(rows, axis=-1), want) and has_workers(2)
         os._exit(0 if is_right else 1)
     assert os.waitpid(child, 0)[1] == 0
 

@@ -23,10 +23,12 @@ pub fn convolution(s: &mut Sample) -> Given {
         .attribute("groups", 2)
 }
 
-/// The offsets stay clear of whole numbers, where the gradient jumps.
+/// The offsets stay clear of whole numbers, where the gradient jumps. They are 32nds, so that f32
+/// adds them to a position exactly and samples the same point as f64.
 pub fn deformation(s: &mut Sample) -> Given {
     let [n, c, o, w] = s.sizes();
-    let offset = Input::from_fn([n, 8, 2, w + 1], |at| (at % 3) as f64 - s.number(0.2..0.8));
+    let offset =
+        Input::from_fn([n, 8, 2, w + 1], |at| (at % 3) as f64 - s.number(7.0..26.0).floor() / 32.0);
     Given::new()
         .input("x", s.normal([n, c, 3, w]))
         .input("offset", offset)

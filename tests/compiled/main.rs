@@ -39,6 +39,7 @@ ops! {
     attention, group_norm, batch_norm, max_pool, adaptive_average, convolve, bilinear, distances,
     chamfer, focal_loss, divergence, distribution_loss, embedding_bag, residual_rms_norm,
     clipped_adam, update_cache, route_to_experts, edge_softmax, composite, gated_power,
+    centred_and_gated,
 }
 
 ops! {

@@ -131,6 +131,7 @@ def check(path: Path, options: argparse.Namespace) -> str | None:
         write(given, {name: it for name, it in case.items() if not name.startswith(WANT)})
         command = [*options.under, options.cli, "run", metadata["op"], "--device", options.device]
         command += ["--in", given, "--out", written, *attr_flags(json.loads(metadata["attrs"]))]
+        command += ["--bundle", options.bundle] if options.bundle else []
         try:
             done = subprocess.run(
                 command, capture_output=True, text=True, errors="replace", timeout=TIMEOUT_S
@@ -159,6 +160,7 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--cli", required=True, help="the opsmith binary")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda", "sim"])
+    parser.add_argument("--bundle", type=Path, help="takes the ops from this bundle")
     parser.add_argument("--jobs", type=int, default=2, help="how many cases run at once")
     parser.add_argument("--under", type=shlex.split, default=[], help="a command that runs it")
     parser.add_argument("--skip", action="append", default=[], help="a glob of cases to leave out")

@@ -15,8 +15,8 @@ use crate::images::{Images, targets};
 ///
 /// Those of the tensors' operators and of the tape come along, for the types that the ops use.
 ///
-/// ```no_run
-/// # use opsmith_runtime as opsmith;
+/// ```no_run,standalone_crate
+/// # extern crate opsmith_runtime as opsmith;
 /// # #[opsmith::op]
 /// # fn my_op<T: Float>(x: Tensor<T, N>) -> Tensor<T, N> { tensor(|n: N| x[n] * x[n]) }
 /// // build.rs

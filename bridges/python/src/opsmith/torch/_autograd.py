@@ -28,7 +28,7 @@ class Operator:
         # The class's name is what `grad_fn` and profiles show.
         self._node: Any = type(name, (Recorded,), {})
         # All that `Function.apply` adds to this is for functorch, which takes the dispatcher.
-        base: Any = super(torch.autograd.Function, self._node)  # type: ignore[misc]
+        base: Any = super(torch.autograd.Function, self._node)
         self._apply_directly = base.apply
 
     def overload(self, suffix: str = "") -> Any:

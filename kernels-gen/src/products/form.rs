@@ -158,7 +158,11 @@ impl Term<'_> {
         let [rows, columns, depth] = [Class::Rows, Class::Columns, Class::Depth].map(is_long);
         let is_full = rows && columns && depth && (contracts || slides);
         let is_direct = sides.iter().all(|side| side.access.is_some());
-        let is_filter = slides && is_direct && (rows || columns) && !has_literal_taps;
+        // A filter that changes as it slides, as in a correlation, has no side for the lanes.
+        let is_batch = |digit: &Digit| loops.contains(&(*digit, Class::Batch));
+        let mut windows = accesses().filter_map(|it| it.places.last()).filter(|it| it.is_window());
+        let is_fixed = windows.all(|place| !place.digits().iter().any(is_batch));
+        let is_filter = slides && is_fixed && is_direct && (rows || columns) && !has_literal_taps;
         (is_full || is_filter).then_some(Form { sides, loops, is_full })
     }
 }

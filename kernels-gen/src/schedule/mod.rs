@@ -44,7 +44,7 @@ pub fn backward(mut func: Func) -> Plan {
 /// Kernels are named after `direction`.
 fn schedule(mut func: Func, direction: &str) -> Plan {
     ragged::sum_in_gradients(&mut func);
-    distribute::scatters(&mut func);
+    distribute::separate(&mut func);
     // Nothing may remove dead code after this: only a buffer's extent uses a list's total.
     ragged::flatten_local_lists(&mut func);
     let guards = optional::guard(&mut func);

@@ -101,7 +101,7 @@ impl<S: Simd, C: Lane> V<S, C> {
                 let rest = Self::load(part::<S, _>(ptr, 1), First(S::LANES - 1));
                 let (first, zero) = (S::load(ptr).to_words(), V::int(0));
                 Self::from_words(S::to_columns([first, rest.to_words(), zero, zero], 2)[0])
-            } else if !S::FREE_MASKS && active.is_all() {
+            } else if active.is_all() {
                 S::load_strided(ptr, stride)
             } else {
                 S::gather(ptr, multiples(stride), active.mask())

@@ -14,6 +14,8 @@ use crate::schedule::{collapse, on_host};
 
 /// The rows of one partial sum: a 64th of them, within these limits.
 const ROWS_PER_PART: (i64, i64) = (16, 256);
+/// Fewer rows will do if they have this much work, and this much more for each element of the sum.
+const PART_WORK: (i64, i64) = (1 << 16, 640);
 /// Less work than this is not worth having every thread read every index.
 const SHARED_WORK: i64 = 1 << 20;
 /// A copy of a scatter's target is worth clearing and summing for this many updates of each element.
@@ -21,12 +23,7 @@ const UPDATES_PER_ELEMENT: i64 = 8;
 const MOST_COPIES: i64 = 16;
 
 pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
-    let owners = owners(nest);
-    let shared: Vec<_> = owners
-        .iter()
-        .filter(|(_, owned)| owned.len() < nest.grid.len())
-        .map(|(&buffer, _)| buffer)
-        .collect();
+    let (owners, shared) = (owners(nest), shared_buffers(nest));
     if shared.iter().all(|&buffer| is_weight_like(nest, buffer)) {
         return in_parts(func, nest, &shared);
     }
@@ -39,6 +36,11 @@ pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
             && !(is_pointwise && nest.grid.last().is_some_and(|last| last.0 == var))
     };
     let (grid, serial): (Vec<_>, Vec<_>) = nest.grid.iter().partition(|each| is_parallel(each));
+    if grid.is_empty()
+        && let Some((rows, weights)) = as_rows_with_weights(nest)
+    {
+        return in_parts(func, &rows, &weights);
+    }
     let mut steps = Vec::new();
     let crowded = match shared[..] {
         [buffer] if is_pointwise => in_copies(func, nest, buffer, [&grid, &serial], &mut steps),
@@ -62,6 +64,23 @@ pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
         None => steps.append(&mut ordered),
     }
     steps
+}
+
+/// The buffers whose elements several positions of the grid may add to.
+fn shared_buffers(nest: &Nest) -> Vec<BufferId> {
+    let shared = owners(nest).into_iter().filter(|(_, owned)| owned.len() < nest.grid.len());
+    shared.map(|(buffer, _)| buffer).collect()
+}
+
+/// The nest with a shorter grid, if the positions of that share only weight-like buffers, and those.
+fn as_rows_with_weights(nest: &Nest) -> Option<(Nest, Vec<BufferId>)> {
+    (1..nest.grid.len()).rev().find_map(|depth| {
+        let (grid, inner) = nest.grid.split_at(depth);
+        let body = Nest { grid: inner.to_vec(), body: nest.body.clone() }.to_block();
+        let rows = Nest { grid: grid.to_vec(), body };
+        let shared = shared_buffers(&rows);
+        shared.iter().all(|&buffer| is_weight_like(&rows, buffer)).then_some((rows, shared))
+    })
 }
 
 /// Whether the stores of one step of a loop are nowhere near those of the next.
@@ -191,7 +210,8 @@ fn in_parts(func: &mut Func, nest: &Nest, buffers: &[BufferId]) -> Vec<Step> {
         let sizes: Vec<_> = nest.grid.iter().map(|&(_, extent)| host.size(extent)).collect();
         let rows = host.product(nest.grid.iter().map(|&(_, extent)| extent));
         let length = host.with(Prim::Div, rows, 64);
-        let length = host.with(Prim::Max, length, ROWS_PER_PART.0);
+        let fewest = fewest_rows(host, nest, buffers);
+        let length = host.prim(Prim::Max, [length, fewest]);
         let length = host.with(Prim::Min, length, ROWS_PER_PART.1);
         let parts = Extent::Value(host.div_ceil(rows, length));
         let copies: Vec<_> = buffers.iter().map(|&it| (it, copies_of(host, it, parts))).collect();
@@ -225,6 +245,20 @@ fn in_parts(func: &mut Func, nest: &Nest, buffers: &[BufferId]) -> Vec<Step> {
 
     copies.into_iter().for_each(|(buffer, copy)| add_copies(func, buffer, copy, &mut steps));
     steps
+}
+
+/// How many rows repay clearing and summing a copy of `buffers`.
+fn fewest_rows(host: &mut Builder, nest: &Nest, buffers: &[BufferId]) -> Value {
+    let (mut needed, per_element) = (host.int(PART_WORK.0), host.int(PART_WORK.1));
+    for &buffer in buffers {
+        let elements = host.product(host.func[buffer].shape.clone());
+        let own = host.saturating_mul(elements, per_element);
+        needed = host.prim(Prim::Add, [needed, own]);
+    }
+    let row = estimate::work(host, &nest.body);
+    let rows = host.prim(Prim::PartCount, [needed, row]);
+    let rows = host.with(Prim::Max, rows, 1);
+    host.with(Prim::Min, rows, ROWS_PER_PART.0)
 }
 
 /// Adds the sum of a buffer's copies to it, and frees them.

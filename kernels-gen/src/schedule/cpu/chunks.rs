@@ -1,6 +1,6 @@
 //! The variant for a reduction with too few results to keep the threads or the lanes busy.
 
-use super::{columns, estimate, hoist, launch};
+use super::{columns, estimate, hoist, lanes, launch};
 use crate::ir::{Builder, Func, Prim, Stmt, Value};
 use crate::plan::{Nest, Step};
 use crate::schedule::{on_host, split};
@@ -35,6 +35,9 @@ pub fn variant(func: &mut Func, nest: &Nest, steps: &mut Vec<Step>) -> Option<(V
         });
         // The totals of a few rows are not worth vector code.
         chunked.extend(launch(func, kernel, if phase == 0 { nest } else { own }, phase == 0));
+        if let Some(Step::Cpu(launch)) = chunked.last_mut().filter(|_| is_across && phase == 0) {
+            lanes::give_to_strided_folds(func, launch);
+        }
     }
     chunked.extend(partials.into_iter().map(Step::Free));
     Some((condition, chunked))

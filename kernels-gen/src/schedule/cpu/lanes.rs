@@ -68,6 +68,25 @@ pub fn scattered(func: &Func, variation: &Variation, body: &[Stmt]) -> usize {
 
 fn pays(func: &Func, block: &[Stmt], each: &Loop) -> bool {
     let variation = Variation::new(block, each.var);
+    is_possible(func, &variation, each) && outweighs_accesses(func, &variation, &each.body)
+}
+
+/// Gives the lanes to long folds whose loads have even steps. In one lane, each term waits for the last.
+pub fn give_to_strided_folds(func: &Func, launch: &mut Launch) {
+    let block = [&launch.kernel.prologue[..], &launch.kernel.body].concat();
+    for each in innermost(&block).into_iter().filter(|each| !each.folds.is_empty()) {
+        let variation = Variation::new(&block, each.var);
+        let is_irregular = |stmt: &Stmt| {
+            access(stmt).is_some_and(|(buffer, index)| {
+                variation.access_stride(func, buffer, index) == Stride::Irregular
+            })
+        };
+        let is_even = !each.body.iter().any(|stmt| stmt.has_write() || stmt.any(is_irregular));
+        launch.lanes.extend((is_even && is_possible(func, &variation, each)).then_some(each.var));
+    }
+}
+
+fn is_possible(func: &Func, variation: &Variation, each: &Loop) -> bool {
     let mut is_possible = !matches!(each.range, Range::Over(extent) if is_rank(func, extent));
     for_each_stmt(&each.body, &mut |stmt| {
         is_possible &= match stmt {
@@ -77,7 +96,7 @@ fn pays(func: &Func, block: &[Stmt], each: &Loop) -> bool {
                 .is_none_or(|(buffer, index)| !func.is_list(buffer) || !variation.varies(index[0])),
         };
     });
-    is_possible && outweighs_accesses(func, &variation, &each.body)
+    is_possible
 }
 
 /// Whether vectors save more on the arithmetic of `body` than they lose on its accesses.

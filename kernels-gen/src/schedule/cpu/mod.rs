@@ -11,6 +11,7 @@ mod columns;
 mod estimate;
 mod free_axis;
 mod lanes;
+mod pairs;
 mod pointwise;
 mod positions;
 mod recurrences;
@@ -24,6 +25,7 @@ use std::collections::BTreeSet;
 
 pub use cache::Fetch;
 pub use clear::leave_zeros_to_kernels;
+pub use columns::suit as suits_columns;
 pub use lanes::LONGEST_ROW;
 
 use super::analysis::owners;
@@ -98,7 +100,10 @@ pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
 /// Finds the loop that should take the lanes, where that is not the innermost.
 fn share(func: &mut Func, nest: &Nest) -> Vec<Step> {
     let in_place = |func: &mut Func, nest: &Nest| {
-        windows::schedule(func, nest).unwrap_or_else(|| share_as_written(func, nest))
+        let with_taps = windows::taps_inside(nest);
+        let sliding = with_taps.and_then(|nest| windows::schedule(func, &nest));
+        (sliding.or_else(|| windows::schedule(func, nest)))
+            .unwrap_or_else(|| share_as_written(func, nest))
     };
     free_axis::schedule(func, nest, in_place).unwrap_or_else(|| in_place(func, nest))
 }
@@ -122,24 +127,25 @@ fn share_as_written(func: &mut Func, nest: &Nest) -> Vec<Step> {
 /// Schedules a nest whose positions can run in any order.
 fn independent(func: &mut Func, nest: &Nest) -> Vec<Step> {
     let mut steps = Vec::new();
-    let kernel = match nest.grid.last() {
-        Some(_) if !nest.body.iter().any(Stmt::has_loop) => return pointwise::schedule(func, nest),
-        _ if columns::suit(func, nest) => {
-            let kernel = hoist(func, nest);
-            columns::tile(func, kernel, &mut steps)
-        }
-        _ => {
-            let kernel = hoist(func, nest);
-            if let Some((condition, short)) = short_rows::variant(func, nest, &mut steps) {
-                let arms = [short, kernel].map(|kernel| launch(func, kernel, nest, true));
-                steps.push(Step::If { condition, arms });
-                return steps;
-            }
-            kernel
-        }
-    };
-    steps.extend(launch(func, kernel, nest, true));
+    if columns::suit(func, nest) && nest.body.iter().any(Stmt::has_loop) {
+        let kernel = hoist(func, nest);
+        let kernel = columns::tile(func, kernel, &mut steps);
+        steps.extend(launch(func, kernel, nest, true));
+    } else if let Some((condition, short)) = short_rows::variant(func, nest, &mut steps) {
+        steps.push(Step::If { condition, arms: [short, plainly(func, nest)] });
+    } else {
+        steps = plainly(func, nest);
+    }
     steps
+}
+
+/// Likewise, with the lanes along the innermost loops.
+fn plainly(func: &mut Func, nest: &Nest) -> Vec<Step> {
+    if !nest.grid.is_empty() && !nest.body.iter().any(Stmt::has_loop) {
+        return pointwise::schedule(func, nest);
+    }
+    let kernel = hoist(func, nest);
+    launch(func, kernel, nest, true)
 }
 
 /// The block number `at` of `0..size`.

@@ -1,7 +1,7 @@
 //! Schedules a nest with no inner loop: threads take pieces of its last loop, and lanes run along them.
 
 use super::lanes::is_function;
-use super::{Kernel, block_of, hoist, launch, stages, stretched};
+use super::{Kernel, block_of, hoist, launch, pairs, stages, stretched};
 use crate::ir::{
     Builder, Expr, Extent, Func, Loop, Prim, Renaming, Stmt, Table, Ty, Value, any_stmt,
     free_values,
@@ -30,6 +30,9 @@ fn kernel(func: &mut Func, nest: &Nest, steps: &mut Vec<Step>) -> Kernel {
     {
         let body = Nest { grid: vec![last], body: nest.body.clone() }.to_block();
         return hoist(func, &Nest { grid: outer.to_vec(), body });
+    }
+    if let Some(kernel) = pairs::kernel(func, nest, steps) {
+        return kernel;
     }
     if nest.body.iter().any(|stmt| stmt.any(is_function)) {
         let (mut kernel, length) = in_pieces(func, nest, stages::PIECE, steps);

@@ -4,19 +4,96 @@
 //! row's inputs are first copied to buffers of its own, and its results copied out last. With the
 //! lanes across a tile of rows, those copies are transposes, and all else is whole vectors.
 
-use super::{Fetch, Kernel, columns, hoist, tiles};
+use std::collections::BTreeSet;
+
+use super::lanes::innermost;
+use super::{Fetch, Kernel, columns, hoist, launch, plainly, tiles};
 use crate::ir::{
-    Block, Branch, BufferId, Builder, Expr, Extent, Func, Prim, Query, Range, Renaming, Stmt,
-    Store, Value, Write, block_at, free_values, routes,
+    Block, Branch, BufferId, Builder, Expr, Extent, Func, Loop, Needs, Prim, Query, Range,
+    Renaming, Route, Stmt, Store, Value, Write, any_stmt, block_at, for_each_stmt, free_values,
+    retain_stmts, routes,
 };
 use crate::plan::{Nest, Step};
 use crate::schedule::analysis::{Variation, access, cost};
 use crate::schedule::on_host;
 
-const LONGEST: i64 = 48;
+/// The longest row that is worth transposing for several passes, and for one.
+const LONGEST: [i64; 2] = [48, 10];
+/// Elements of any size but four bytes are transposed in registers only by squares of this side.
+const SQUARE: i64 = 8;
 const FEWEST_ROWS: i64 = 16;
 /// The rows of a tile, whose buffers stay in the first cache.
 const TILE: i64 = 64;
+
+/// The host's test for the variant, and its steps, if the nest folds rows in plain passes.
+pub fn variant(func: &mut Func, nest: &Nest, steps: &mut Vec<Step>) -> Option<(Value, Vec<Step>)> {
+    let &(row, rows) = nest.grid.last()?;
+    let (length, longest) = common_length(&nest.body)?;
+    let (checks, body) = without_late_checks(&nest.body)?;
+    let mut stager = Stager {
+        variation: Variation::new(&nest.body, row),
+        known: free_values(&nest.body),
+        length,
+        private: Vec::new(),
+        staged: Vec::new(),
+    };
+    for_each_stmt(&body, &mut |stmt| stager.private.extend(stmt.allocated()));
+    let body = stager.scope(&mut Builder::new(func), body)?;
+    let (staged, staged_nest) = (stager.staged, Nest { grid: nest.grid.clone(), body });
+    if staged.is_empty() || !columns::go_alike(&staged_nest) {
+        return None;
+    }
+    let (condition, width) = on_host(func, steps, |host| {
+        let (length, rows) = (host.size(length), host.size(rows));
+        let mut tests =
+            vec![host.with(Prim::Le, length, longest), host.with(Prim::Ge, rows, FEWEST_ROWS)];
+        for &buffer in &staged {
+            let bytes = host.query(Query::ElementBytes(host.func[buffer].ty));
+            let halves = [host.with(Prim::Eq, bytes, 2), host.with(Prim::Ge, length, SQUARE)];
+            let ways = [host.with(Prim::Eq, bytes, 4), host.prim(Prim::And, halves)];
+            tests.push(host.prim(Prim::Or, ways));
+        }
+        (host.combine(Prim::And, tests), host.int(TILE))
+    });
+    let mut short = Vec::new();
+    if !checks.is_empty() {
+        let body = Renaming::default().block(func, &checks);
+        short = plainly(func, &Nest { grid: nest.grid.clone(), body });
+    }
+    let mut kernel = hoist(func, &staged_nest);
+    kernel.padded = tiles::split(func, &mut kernel, width, &mut short);
+    fetch_next_tile(func, &mut kernel, &staged, width);
+    kernel.notes.push("short rows, transposed");
+    short.extend(launch(func, kernel, nest, true));
+    Some((condition?, short))
+}
+
+/// The extent that all innermost loops run over, and how long it may be for the variant to pay.
+fn common_length(body: &[Stmt]) -> Option<(Extent, i64)> {
+    let passes = innermost(body);
+    let Range::Over(length) = passes.first()?.range else { return None };
+    let is_irregular = |stmt: &Stmt| !matches!(stmt.counter(), None | Some((_, Range::Over(_))));
+    let is_plain = passes.iter().all(|each| each.range == Range::Over(length))
+        && !any_stmt(body, &mut |stmt| is_irregular(stmt) || stmt.as_repeat().is_some());
+    let is_single = passes.len() == 1;
+    let longest = LONGEST[usize::from(is_single)];
+    let may_pay = !(is_single && passes[0].folds.is_empty())
+        && !matches!(length, Extent::Literal(size) if size > longest);
+    (is_plain && may_pay).then_some((length, longest))
+}
+
+/// What must run first, and the rest. A tile's checks after a loop could report a later row first.
+fn without_late_checks(body: &[Stmt]) -> Option<(Block, Block)> {
+    let mut rest = body.to_vec();
+    if !body.iter().skip_while(|stmt| !stmt.has_loop()).any(Stmt::has_check) {
+        return Some((Block::new(), rest));
+    }
+    let checks = Needs::default().with_checks().slice(body);
+    let is_costly =
+        |stmt: &Stmt| stmt.has_write() || stmt.as_loop().is_some_and(|it| !it.folds.is_empty());
+    retain_stmts(&mut rest, &mut |stmt| !matches!(stmt, Stmt::Check(_)));
+    (!any_stmt(&checks, &mut |stmt| is_costly(stmt))).then_some((checks, rest))
+}
 
 /// One row of an outside buffer, and the row's own copy of it.
 struct Staged {
@@ -28,32 +105,117 @@ struct Staged {
     result: Option<Option<(Value, usize)>>,
 }
 
-/// The host's test for the variant, and its kernel, if the nest makes several plain passes over a row.
-pub fn variant(func: &mut Func, nest: &Nest, steps: &mut Vec<Step>) -> Option<(Value, Kernel)> {
-    let &(row, rows) = nest.grid.last()?;
-    let length = common_length(&nest.body)?;
-    let (body, staged) = stage(func, nest, row, length)?;
-    let staged_nest = Nest { grid: nest.grid.clone(), body };
-    if !columns::go_alike(&staged_nest) {
-        return None;
-    }
-    let (condition, width) = on_host(func, steps, |host| {
-        let sizes = [host.size(length), host.size(rows)];
-        let mut condition =
-            [host.with(Prim::Le, sizes[0], LONGEST), host.with(Prim::Ge, sizes[1], FEWEST_ROWS)]
-                .to_vec();
-        // Only elements of four bytes are transposed in registers.
-        for &buffer in &staged {
-            let bytes = host.query(Query::ElementBytes(host.func[buffer].ty));
-            condition.push(host.with(Prim::Eq, bytes, 4));
+struct Stager<'a> {
+    variation: Variation<'a>,
+    /// The values from outside the body, and the variables of the loops around the open scope.
+    known: BTreeSet<Value>,
+    length: Extent,
+    private: Vec<BufferId>,
+    /// The buffers that are copied.
+    staged: Vec<BufferId>,
+}
+
+impl Stager<'_> {
+    /// A block of passes and of loops around passes, with the copies of the rows that its own visit.
+    fn scope(&mut self, builder: &mut Builder, mut block: Block) -> Option<Block> {
+        for stmt in &mut block {
+            match stmt {
+                Stmt::For(each) if each.body.iter().any(Stmt::has_loop) => {
+                    self.known.insert(each.var);
+                    each.body = self.scope(builder, std::mem::take(&mut each.body))?;
+                }
+                Stmt::If(_) if stmt.has_loop() => return None,
+                _ => {}
+            }
         }
-        (host.combine(Prim::And, condition), host.int(TILE))
-    });
-    let mut kernel = hoist(func, &staged_nest);
-    tiles::split(func, &mut kernel, width, steps);
-    fetch_next_tile(func, &mut kernel, &staged, width);
-    kernel.notes.push("short rows, transposed");
-    Some((condition?, kernel))
+        let (mut whole, rows) = builder.nested(|builder| {
+            let rows = self.redirect(builder, &mut block)?;
+            rows.iter().for_each(|row| builder.alloc(row.copy, false));
+            rows.iter().filter(|row| row.result.is_none()).for_each(|row| self.copy(builder, row));
+            Some(rows)
+        });
+        whole.append(&mut block);
+        for row in rows? {
+            let (copy_out, ()) = builder.nested(|builder| self.copy(builder, &row));
+            match row.result {
+                Some(Some((condition, side))) => {
+                    whole.push(Stmt::If(Branch::one_sided(condition, side, copy_out)))
+                }
+                Some(None) => whole.extend(copy_out),
+                None => {}
+            }
+            self.staged.push(row.buffer);
+        }
+        Some(whole)
+    }
+
+    /// Sends the accesses of the block's own passes to copies. Their literals go to `builder`.
+    fn redirect(&self, builder: &mut Builder, block: &mut Block) -> Option<Vec<Staged>> {
+        let (original, mut rows) = (block.clone(), Vec::<Staged>::new());
+        let mut literals = Renaming::default();
+        let is_outside = |stmt: &Stmt| access(stmt).is_some_and(|it| !self.private.contains(&it.0));
+        for route in routes(&original, is_outside) {
+            let (buffer, index) = access(route.end())?;
+            let is_pass = |each: &&Loop| !each.body.iter().any(Stmt::has_loop);
+            let varies = index.iter().any(|&position| self.variation.varies(position));
+            let Some(pass) = route.loops().next().filter(|it| is_pass(it) && varies) else {
+                continue;
+            };
+            let (_, fixed) = index
+                .split_last()
+                .filter(|(last, _)| **last == pass.var && !builder.func.is_list(buffer))?;
+            for &position in fixed.iter().filter(|position| !self.known.contains(position)) {
+                let literal = self.variation.literal(position)?;
+                literals.values.entry(position).or_insert_with(|| builder.int(literal));
+            }
+            let index: Vec<_> = fixed.iter().map(|&position| literals.get(position)).collect();
+            let result = self.result(&route)?;
+            let is_same =
+                |it: &&Staged| it.buffer == buffer && it.index == index && result.is_none();
+            let copy = rows.iter().find(is_same).map(|it| it.copy).unwrap_or_else(|| {
+                let whole = builder.func[buffer].clone();
+                let name = format!("{}_tile", whole.name);
+                let copy = builder.local(&name, whole.ty, vec![self.length]);
+                rows.push(Staged { buffer, index, copy, result });
+                copy
+            });
+            if let Stmt::Let(_, Expr::Load(buffer, index))
+            | Stmt::Store(Store { buffer, index, .. }) =
+                &mut block_at(block, route.way_in())[route.turns[route.depth()].at]
+            {
+                (*buffer, *index) = (copy, vec![pass.var]);
+            }
+        }
+        Some(rows)
+    }
+
+    /// [`Staged::result`] for an access in a pass, if it is sure to reach the whole row.
+    fn result(&self, route: &Route) -> Option<Option<Option<(Value, usize)>>> {
+        match (route.end(), route.depth()) {
+            (Stmt::Store(Store { write: Write::Once, .. }), 1) => Some(Some(None)),
+            (Stmt::Store(Store { write: Write::Once, .. }), 2) => match route.at(1) {
+                Stmt::If(branch) if self.known.contains(&branch.condition) => {
+                    Some(Some(Some((branch.condition, route.turns[1].side))))
+                }
+                _ => None,
+            },
+            // A guarded load may be of a buffer that is not there.
+            (Stmt::Let(..), 1) => Some(None),
+            _ => None,
+        }
+    }
+
+    /// Copies a row in, or a result out.
+    fn copy(&self, builder: &mut Builder, row: &Staged) {
+        builder.each(Range::Over(self.length), |builder, at| {
+            let whole = row.index.iter().copied().chain([at]).collect();
+            let mut ends = [(row.buffer, whole), (row.copy, vec![at])];
+            ends.rotate_left(usize::from(row.result.is_some()));
+            let [from, to] = ends;
+            let element = builder.load(from.0, from.1);
+            builder.store(to.0, to.1, element, Write::Once);
+        });
+    }
 }
 
 /// The busiest pass visits as many elements as a tile has, and asks for those of the next.
@@ -61,21 +223,26 @@ fn fetch_next_tile(func: &mut Func, kernel: &mut Kernel, staged: &[BufferId], wi
     let is_across =
         |stmt: &Stmt| stmt.as_loop().is_some_and(|it| !it.body.iter().any(Stmt::has_loop));
     let found = routes(&kernel.body, is_across);
+    let is_copy = |stmt: &Stmt| access(stmt).is_some_and(|(buffer, _)| staged.contains(&buffer));
     let passes = found.iter().filter(|route| route.depth() > 0 && !route.is_conditional());
+    let passes = passes.filter(|route| !route.end().any(is_copy));
     let Some(busiest) = passes.max_by_key(|route| cost(std::slice::from_ref(route.end()))) else {
         return;
     };
-    let (Some(along), Some(across)) = (busiest.loops().last(), busiest.end().as_loop()) else {
+    let Some(across @ &Loop { range: Range::Span(start, end), .. }) = busiest.end().as_loop()
+    else {
         return;
     };
-    let Range::Span(start, end) = across.range else { return };
     let mut builder = Builder::new(func);
-    let slot = builder.prim(Prim::Sub, [across.var, start]);
-    let (ahead, zero) = (builder.scale_add(along.var, width, slot), builder.int(0));
+    let (slot, zero) = (builder.prim(Prim::Sub, [across.var, start]), builder.int(0));
+    let visited = busiest.loops().fold(zero, |outer, each| {
+        let (_, length) = builder.ends(each.range);
+        builder.scale_add(outer, length, each.var)
+    });
+    let ahead = builder.scale_add(visited, width, slot);
 
     // Each copy's own index, at the next tile's first row. Its other positions are the grid's.
     let outside = free_values(&kernel.body);
-    let is_copy = |stmt: &Stmt| access(stmt).is_some_and(|(buffer, _)| staged.contains(&buffer));
     for route in routes(&kernel.body, is_copy) {
         let Some((buffer, index)) = access(route.end()) else { continue };
         let next = |&position: &Value| match route.loops().find(|each| each.var == position) {
@@ -88,104 +255,4 @@ fn fetch_next_tile(func: &mut Func, kernel: &mut Kernel, staged: &[BufferId], wi
     }
     let turns = busiest.turns.clone();
     block_at(&mut kernel.body, &turns).append(&mut builder.block);
-}
-
-fn common_length(body: &[Stmt]) -> Option<Extent> {
-    let passes: Vec<_> =
-        body.iter().filter(|stmt| stmt.has_loop()).map(Stmt::as_loop).collect::<Option<_>>()?;
-    let Range::Over(length) = passes.get(1)?.range else { return None };
-    let is_plain = passes
-        .iter()
-        .all(|each| each.range == Range::Over(length) && !each.body.iter().any(Stmt::has_loop));
-    // Checks in two stretches could report a later row first.
-    let has_late_check = body.iter().skip_while(|stmt| !stmt.has_loop()).any(Stmt::has_check);
-    (is_plain && !has_late_check && !matches!(length, Extent::Literal(size) if size > LONGEST))
-        .then_some(length)
-}
-
-/// The body with the copies, and the buffers that are copied.
-fn stage(
-    func: &mut Func,
-    nest: &Nest,
-    row: Value,
-    length: Extent,
-) -> Option<(Block, Vec<BufferId>)> {
-    let (variation, outside) = (Variation::new(&nest.body, row), free_values(&nest.body));
-    let private: Vec<_> = nest.body.iter().filter_map(Stmt::allocated).collect();
-    let mut builder = Builder::new(func);
-    let (mut body, mut staged) = (nest.body.clone(), Vec::<Staged>::new());
-    let mut literals = Renaming::default();
-    for route in routes(&nest.body, |stmt| {
-        access(stmt).is_some_and(|(buffer, _)| !private.contains(&buffer))
-    }) {
-        let (buffer, index) = access(route.end())?;
-        let Some(pass) = route
-            .loops()
-            .next()
-            .filter(|_| index.iter().any(|&position| variation.varies(position)))
-        else {
-            continue;
-        };
-        let (_, fixed) = index
-            .split_last()
-            .filter(|(last, _)| **last == pass.var && !builder.func.is_list(buffer))?;
-        for &position in fixed.iter().filter(|position| !outside.contains(position)) {
-            let literal = variation.literal(position)?;
-            literals.values.entry(position).or_insert_with(|| builder.int(literal));
-        }
-        let index: Vec<_> = fixed.iter().map(|&position| literals.get(position)).collect();
-        let result = match (route.end(), route.depth()) {
-            (Stmt::Store(Store { write: Write::Once, .. }), 1) => Some(None),
-            (Stmt::Store(Store { write: Write::Once, .. }), 2) => match route.at(1) {
-                Stmt::If(branch) if outside.contains(&branch.condition) => {
-                    Some(Some((branch.condition, route.turns[1].side)))
-                }
-                _ => return None,
-            },
-            // A guarded load may be of a buffer that is not there.
-            (Stmt::Let(..), 1) => None,
-            _ => return None,
-        };
-        let known = staged
-            .iter()
-            .find(|other| other.buffer == buffer && other.index == index && result.is_none())
-            .map(|other| other.copy);
-        let copy = known.unwrap_or_else(|| {
-            let whole = builder.func[buffer].clone();
-            let copy = builder.local(&format!("{}_tile", whole.name), whole.ty, vec![length]);
-            staged.push(Staged { buffer, index, copy, result });
-            copy
-        });
-        if let Stmt::Let(_, Expr::Load(buffer, index)) | Stmt::Store(Store { buffer, index, .. }) =
-            &mut block_at(&mut body, route.way_in())[route.turns[route.depth()].at]
-        {
-            (*buffer, *index) = (copy, vec![pass.var]);
-        }
-    }
-    if staged.is_empty() {
-        return None;
-    }
-
-    staged.iter().for_each(|row| builder.alloc(row.copy, false));
-    let whole = |row: &Staged, at: Value| row.index.iter().copied().chain([at]).collect();
-    for row in staged.iter().filter(|row| row.result.is_none()) {
-        builder.each(Range::Over(length), |builder, at| {
-            let element = builder.load(row.buffer, whole(row, at));
-            builder.store(row.copy, vec![at], element, Write::Once);
-        });
-    }
-    builder.block.append(&mut body);
-    for (row, guard) in staged.iter().filter_map(|row| Some((row, row.result?))) {
-        let (mut copy_out, ()) = builder.nested(|builder| {
-            builder.each(Range::Over(length), |builder, at| {
-                let element = builder.load(row.copy, vec![at]);
-                builder.store(row.buffer, whole(row, at), element, Write::Once);
-            });
-        });
-        if let Some((condition, side)) = guard {
-            copy_out = vec![Stmt::If(Branch::one_sided(condition, side, copy_out))];
-        }
-        builder.block.append(&mut copy_out);
-    }
-    Some((builder.take(), staged.iter().map(|row| row.buffer).collect()))
 }

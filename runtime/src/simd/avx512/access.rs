@@ -7,10 +7,10 @@
 use std::arch::x86_64::*;
 
 use super::wide::split;
-use super::{Avx512, F32, I64, Mask};
+use super::{Avx512, F32, I32, I64, Mask, pick};
 use crate::simd::V;
 use crate::simd::memory::unaligned::{get, put};
-use crate::simd::memory::{decode_words, encode_words, gather_by_lane};
+use crate::simd::memory::{decode_words, encode_words, gather_by_lane, multiples};
 use crate::simd::register::reinterpret;
 use crate::{DType, Element};
 
@@ -136,6 +136,40 @@ avx512! {
                     _mm512_stream_si512(ptr.wrapping_add(8).cast(), image[1]);
                 }
                 _ => write(ptr, image),
+            }
+        }
+    }
+
+    /// Near lanes are picked out of whole vectors. For the rest, scalar loads beat the gather instruction.
+    pub fn load_strided<T: Element>(ptr: *const T, stride: i64) -> V<Avx512, T::Compute> {
+        macro_rules! set {
+            ($set:ident: $($lane:literal)*) => {
+                $set($(get(ptr.wrapping_offset(stride.wrapping_mul($lane) as isize), 0)),*)
+            };
+        }
+        // SAFETY: each arm reads from the first lane's element to the last's, at most.
+        unsafe {
+            match const { size_of::<T>() } {
+                2 => {
+                    let pairs = set!(_mm256_setr_epi16: 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+                    decode::<T>(one_register(_mm512_zextsi256_si512(pairs)))
+                }
+                4 if (2..=4).contains(&stride) => {
+                    let reached = _bzhi_u64(u64::MAX, 15 * stride as u32 + 1);
+                    macro_rules! parts {
+                        ($($part:literal)*) => {[$(V(_mm512_maskz_loadu_ps(
+                            (reached >> (16 * $part)) as u16,
+                            ptr.wrapping_add(16 * $part).cast(),
+                        ))),*]};
+                    }
+                    let words = pick(parts!(0 1 2 3), 4, I32::lane_numbers().mul(V::int(stride)));
+                    decode::<T>(one_register(words.to_bits().0))
+                }
+                4 => {
+                    let words = set!(_mm512_setr_epi32: 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+                    decode::<T>(one_register(words))
+                }
+                _ => gather(ptr, multiples(stride), V::truth(true)),
             }
         }
     }

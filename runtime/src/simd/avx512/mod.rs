@@ -75,6 +75,11 @@ impl Simd for Avx512 {
             unsafe { access::decode::<T>(access::read_masked(ptr, mask)) }
         }
 
+        fn load_strided<T: Element>(ptr: *const T, stride: i64) -> V<Avx512, T::Compute> {
+            // SAFETY: as above.
+            unsafe { access::load_strided(ptr, stride) }
+        }
+
         fn gather<T: Element>(ptr: *const T, offsets: I64, mask: Mask) -> V<Avx512, T::Compute> {
             // SAFETY: as above.
             unsafe { access::gather(ptr, offsets, mask) }

@@ -14,6 +14,8 @@ const WIDEST_TILE: i64 = 1024;
 const CACHED_ELEMENTS: i64 = 2 << 20;
 /// Copies of more elements would take too much memory.
 const MOST_ELEMENTS: i64 = 3 << 22;
+/// Copies of more elements leave the core's own caches, and need this many visits to each.
+const NEAR_ELEMENTS: (i64, i64) = (1 << 20, 4);
 /// The longest window whose own loop does not fill vectors well.
 const LONGEST_WINDOW: i64 = 32;
 /// The least work, in scalar instructions, that is worth a copy for another thread.
@@ -43,7 +45,11 @@ pub fn repacking_pays(
     let all_rows = copies.iter().map(|copy| copy.rows);
     let all_rows = host.combine(Prim::Add, all_rows).unwrap_or(rows);
     let held = host.saturating_mul(all_rows, width);
+    let needed = host.with(Prim::Mul, copied, NEAR_ELEMENTS.1);
+    let is_far_worth_it =
+        [host.with(Prim::Le, held, NEAR_ELEMENTS.0), host.prim(Prim::Le, [needed, visits])];
     let mut tests = vec![
+        host.prim(Prim::Or, is_far_worth_it),
         host.with(Prim::Ge, size, fewest_lanes),
         host.prim(Prim::Le, [copied, worth]),
         host.with(Prim::Le, held, MOST_ELEMENTS),

@@ -12,7 +12,7 @@ use super::free_axis::Survey;
 use super::{block_of, hoist, lanes, launch_with, tiles};
 use crate::ir::{
     Block, Builder, Expr, Extent, Func, Loop, Prim, Range, Renaming, Stmt, Ty, Value, any_stmt,
-    rewrite_stmts,
+    for_each_stmt, rewrite_stmts,
 };
 use crate::plan::{Nest, Step};
 use crate::schedule::analysis::{Stride, Variation, owners};
@@ -59,6 +59,26 @@ pub fn schedule(func: &mut Func, nest: &Nest) -> Option<Vec<Step>> {
         launch.fills = fills;
     }));
     Some(steps)
+}
+
+/// In the backward of a stencil, the loops over the taps have joined the grid. This is the nest with
+/// them inside again, behind the loop that runs along the largest tensor that is read.
+pub fn taps_inside(nest: &Nest) -> Option<Nest> {
+    let is_scatter = owners(nest).values().any(|owned| owned.len() < nest.grid.len());
+    if !is_scatter || nest.body.iter().any(|stmt| stmt.has_loop() || stmt.has_check()) {
+        return None;
+    }
+    let depth_of = |position: &Value| nest.grid.iter().position(|(var, _)| var == position);
+    let mut loads = Vec::new();
+    for_each_stmt(&nest.body, &mut |stmt| {
+        if let Stmt::Let(_, Expr::Load(_, index)) = stmt {
+            let rank = index.iter().filter_map(depth_of).count();
+            loads.extend(index.last().and_then(depth_of).map(|depth| (rank, depth)));
+        }
+    });
+    let (grid, taps) = nest.grid.split_at(loads.into_iter().max()?.1 + 1);
+    let body = Nest { grid: taps.to_vec(), body: nest.body.clone() }.to_block();
+    (!taps.is_empty()).then(|| Nest { grid: grid.to_vec(), body })
 }
 
 /// The positions that slide along a buffer's last axis, if some of them are a window's.

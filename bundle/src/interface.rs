@@ -99,5 +99,6 @@ pub fn interface(op: &OpRecord) -> Result<&'static Interface, String> {
         params: params.leak(),
         outputs: outputs.leak(),
         faults: &[],
+        map: None,
     })))
 }

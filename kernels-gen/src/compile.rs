@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::ir::{
     BufferId, Fault, Func, Printer, Role, Stmt, Ty, for_each_stmt, retain_stmts, verify,
 };
+use crate::maps::Map;
 use crate::plan::Plan;
 use crate::schedule::{self, shapes};
 use crate::signature::Signature;
@@ -26,6 +27,8 @@ pub struct Compiled {
     pub saved: BTreeSet<BufferId>,
     /// Whether the forward makes checks beyond those of `sizes`.
     pub checks_data: bool,
+    /// Present if the runtime may reorder the axes beside a chosen one.
+    pub map: Option<Map>,
     /// Binds the computed axes and makes the checks that need no data.
     pub sizes: Func,
     /// Binds each data-dependent axis to its upper bound.
@@ -47,6 +50,7 @@ impl Compiled {
 /// Runs every step after the checker. A lost gradient, a misplaced sort and a huge op are errors here.
 pub fn compile(mut func: Func) -> syn::Result<Compiled> {
     let has_backward = differentiate::has_backward(&func.signature);
+    let map = Map::of(&func);
     simplify::before_differentiation(&mut func);
     verified(&func, "fusion")?;
     lower::lower(&mut func, has_backward)?;
@@ -96,6 +100,7 @@ pub fn compile(mut func: Func) -> syn::Result<Compiled> {
         inputs_read_by_backward,
         saved,
         checks_data,
+        map,
         sizes,
         bounds,
         forward,

@@ -11,6 +11,7 @@ pub mod emit;
 pub mod expand;
 pub mod ir;
 mod lower;
+mod maps;
 pub mod parse;
 pub mod plan;
 mod products;

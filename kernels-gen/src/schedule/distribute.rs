@@ -38,7 +38,9 @@ fn apart(func: &Func, stmt: &Stmt) -> Option<[Stmt; 2]> {
             })
         });
     }
-    let at = *work.iter().find(|&&at| is_scatter(&each.body[at]) || folds_columns(func, &each.body[at]))?;
+    let at = *work
+        .iter()
+        .find(|&&at| is_scatter(&each.body[at]) || folds_columns(func, &each.body[at]))?;
     let (mut rest, mut scatter) = (each.body.clone(), each.body[..=at].to_vec());
     let own = rest.remove(at);
     scatter.pop();

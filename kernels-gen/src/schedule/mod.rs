@@ -36,13 +36,14 @@ pub fn forward(mut func: Func) -> Plan {
     Plan { func, steps }
 }
 
-pub fn backward(mut func: Func) -> Plan {
-    reuse::separate_copies(&mut func);
+pub fn backward(func: Func) -> Plan {
     schedule(func, "backward")
 }
 
 /// Kernels are named after `direction`.
 fn schedule(mut func: Func, direction: &str) -> Plan {
+    reuse::aim_primitives(&mut func);
+    reuse::separate_copies(&mut func);
     ragged::sum_in_gradients(&mut func);
     distribute::separate(&mut func);
     // Nothing may remove dead code after this: only a buffer's extent uses a list's total.

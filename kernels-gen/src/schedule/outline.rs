@@ -18,12 +18,13 @@ use crate::simplify::HostValues;
 
 /// `guards` holds the condition under which each optional buffer is allocated.
 pub fn outline(func: &mut Func, guards: &BTreeMap<BufferId, Value>) -> Vec<Step> {
-    let read_only = reuse::read_only(func);
+    let (read_only, orders) = (reuse::read_only(func), reuse::orders(func));
     let body = std::mem::take(&mut func.body);
     let mut outliner = Outliner {
         func,
         guards,
         read_only,
+        orders,
         known: Known::new(&body),
         levels: Vec::new(),
         unallocated: Vec::new(),
@@ -35,6 +36,7 @@ struct Outliner<'a> {
     func: &'a mut Func,
     guards: &'a BTreeMap<BufferId, Value>,
     read_only: Vec<BufferId>,
+    orders: Vec<BufferId>,
     known: Known,
     levels: Vec<Level>,
     /// Allocations wait for the first use, which may find memory to take over instead.
@@ -250,7 +252,7 @@ impl Outliner<'_> {
             Nest { grid: Vec::new(), body: Renaming::default().block(self.func, &block) };
         self.lift_host_values(&mut nest, None, steps);
         let guard = self.peel(&mut nest, steps);
-        let shared = reuse::shared(self.func, &nest, &self.read_only, steps);
+        let shared = reuse::shared(self.func, &nest, [&self.read_only, &self.orders], steps);
         // The runtime sums a seed that it shares, so such a gradient is not split into runs.
         let shrinkable = if shared.is_some() { &[][..] } else { &self.unallocated };
         let variants = broadcast::split_runs(self.func, &nest, shrinkable, steps);

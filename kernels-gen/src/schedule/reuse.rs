@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::analysis::access;
 use super::on_host;
+use super::peel::peel;
 use crate::ir::{
-    Block, BufferId, Builder, Expr, Extent, Func, Needs, Prim, Range, Role, Stmt, Store, Value,
-    Write, any_stmt, for_each_stmt, retain_stmts, routes,
+    Block, BufferId, Builder, Expr, Extent, Func, IntrinsicKind, Needs, Prim, Range, Role, Stmt,
+    Store, Ty, Value, Write, any_stmt, block_at, for_each_stmt, retain_stmts, routes,
 };
 use crate::plan::{Nest, Step};
 use crate::simplify::{Definitions, remove_dead};
@@ -75,32 +76,71 @@ pub fn find(
     Takeovers { is_copy: copy.is_some() && !pairs.is_empty(), pairs, condition: None, checks_first }
 }
 
-/// Gives a gradient that is a plain copy of a seed a loop of its own, which may never have to run.
+/// Lets a primitive write where its result would be copied, as from each arm of a branch.
+pub fn aim_primitives(func: &mut Func) {
+    for route in routes(&func.body.clone(), |stmt| matches!(stmt, Stmt::Intrinsic(_))) {
+        let (Some(result), None) = (route.end().written(), route.end().allocated()) else {
+            continue;
+        };
+        let Some(copy) = route.blocks[route.depth()].get(route.turns[route.depth()].at + 1) else {
+            continue;
+        };
+        let mut nest = Nest { grid: Vec::new(), body: vec![copy.clone()] };
+        peel(&mut nest);
+        let Some((_, to)) = plain_copy(func, &nest).filter(|it| it.0 == result) else { continue };
+        let count = |test: &dyn Fn(&Stmt) -> bool| routes(&func.body, test).len();
+        if matches!(func[to].role, Role::Local | Role::Saved(_))
+            && func[result].role == Role::Local
+            && count(&|stmt| stmt.read() == Some(result)) == 1
+            && count(&|stmt| stmt.read() == Some(to)) > 0
+            && route.loops().next().is_none()
+            && !route.enclosing().any(|stmt| stmt.as_repeat().is_some())
+        {
+            let (block, at) =
+                (block_at(&mut func.body, route.way_in()), route.turns[route.depth()].at);
+            block[at].buffers_mut(|buffer| *buffer = if *buffer == result { to } else { *buffer });
+            block.remove(at + 1);
+            remove_dead(func);
+            return aim_primitives(func);
+        }
+    }
+}
+
+/// Gives a result that is a plain copy of a seed, or of a sort's order, a loop of its own, which may
+/// never have to run.
 pub fn separate_copies(func: &mut Func) {
-    let (definitions, mut copies) = (Definitions::of(func), Vec::new());
-    for gradient in read_only(func) {
-        let found = routes(&func.body, |stmt| stmt.written() == Some(gradient));
+    let (definitions, orders, mut copies) = (Definitions::of(func), orders(func), Vec::new());
+    for result in read_only(func) {
+        let found = routes(&func.body, |stmt| stmt.written() == Some(result));
         let Some((route, store)) = found.first().and_then(|it| Some((it, it.store()?))) else {
             continue;
         };
-        let Some(Expr::Load(seed, index)) = definitions.get(store.value) else { continue };
-        let axes = index.iter().zip(&func[gradient].shape);
+        let Some(Expr::Load(from, index)) = definitions.get(store.value) else { continue };
+        let shape = &func[result].shape;
         let is_whole = !route.is_conditional()
-            && axes
+            && (store.index.iter().zip(shape))
                 .map(|(&var, &it)| (var, Range::Over(it)))
                 .eq(route.loops().map(|it| (it.var, it.range)));
-        if matches!((func[*seed].role, func[gradient].role), (Role::Seed(_), Role::Gradient(_)))
-            && (index, &func[*seed].shape) == (&store.index, &func[gradient].shape)
-            && is_whole
-            && store.write == Write::Once
-        {
-            copies.push((*seed, gradient));
+        let axis_of = |(var, extent): (&Value, &Extent)| {
+            store.index.iter().position(|it| it == var).filter(|&at| shape[at] == *extent)
+        };
+        let axes: Option<Vec<_>> = index.iter().zip(&func[*from].shape).map(axis_of).collect();
+        let is_fit = match func[result].role {
+            Role::Gradient(_) => matches!(func[*from].role, Role::Seed(_)) && *index == store.index,
+            Role::Output(_) => orders.contains(from) && index.len() == shape.len(),
+            _ => false,
+        };
+        if is_fit && is_whole && store.write == Write::Once {
+            copies.extend(axes.map(|axes| (*from, axes, result)));
         }
     }
-    for &(seed, gradient) in &copies {
-        retain_stmts(&mut func.body, &mut |stmt| stmt.written() != Some(gradient));
+    for (from, axes, result) in &copies {
+        retain_stmts(&mut func.body, &mut |stmt| stmt.written() != Some(*result));
         let mut builder = Builder::new(func);
-        builder.copy(seed, gradient, Write::Once);
+        builder.each_element(*result, &vec![None; axes.len()], &mut |builder, index| {
+            let element = builder.load(*from, axes.iter().map(|&axis| index[axis]).collect());
+            builder.store(*result, index, element, Write::Once);
+        });
         let copy = builder.take();
         func.body.extend(copy);
     }
@@ -109,7 +149,18 @@ pub fn separate_copies(func: &mut Func) {
     }
 }
 
-/// The buffers that have one store, and that only the runtime reads: gradients, and the inputs of primitives.
+/// The buffers that live to the end of the function, and that only sorts write.
+pub fn orders(func: &Func) -> Vec<BufferId> {
+    let is_sort = |stmt: &Stmt| matches!(stmt, Stmt::Intrinsic(it) if matches!(it.kind, IntrinsicKind::Order { .. }));
+    let is_order = |&buffer: &BufferId| {
+        let writers = routes(&func.body, |stmt| stmt.written() == Some(buffer));
+        !writers.is_empty() && writers.iter().all(|route| is_sort(route.end()))
+    };
+    let is_index = |&buffer: &BufferId| func[buffer].ty == Ty::I64;
+    func.body.iter().filter_map(Stmt::allocated).filter(is_index).filter(is_order).collect()
+}
+
+/// The buffers that have one store, and that only the runtime reads: results, and the inputs of primitives.
 pub fn read_only(func: &Func) -> Vec<BufferId> {
     let (mut stores, mut loaded) = (BTreeMap::<BufferId, usize>::new(), BTreeSet::new());
     for_each_stmt(&func.body, &mut |stmt| {
@@ -117,25 +168,29 @@ pub fn read_only(func: &Func) -> Vec<BufferId> {
         loaded.extend(stmt.read().filter(|_| !stmt.has_intrinsic()));
     });
     stores.retain(|buffer, count| {
-        let is_free = matches!(func[*buffer].role, Role::Gradient(_) | Role::Local);
+        let is_free = match func[*buffer].role {
+            Role::Output(output) => func.signature.outputs[output].updates.is_none(),
+            role => matches!(role, Role::Gradient(_) | Role::Local),
+        };
         *count == 1 && is_free && !func.is_list(*buffer) && !loaded.contains(buffer)
     });
     stores.into_keys().collect()
 }
 
-/// The takeover of an input or a seed, if the nest only copies that to one of the `read_only`. With
+/// The takeover of an input, a seed or one of the `orders`, if the nest only copies that to one of the `read_only`. With
 /// the axes in another order, the host tests that only those of size 1 have moved.
 pub fn shared(
     func: &mut Func,
     nest: &Nest,
-    read_only: &[BufferId],
+    [read_only, orders]: [&[BufferId]; 2],
     steps: &mut Vec<Step>,
 ) -> Option<Takeovers> {
     let (from, index, store) = lone_copy(nest)?;
     let is_kept = |param| func.signature.outputs.iter().all(|it| it.updates != Some(param));
     let is_fit = match func[from].role {
         Role::Input(param) => func[store.buffer].role == Role::Local && is_kept(param),
-        role => matches!(role, Role::Seed(_)),
+        Role::Seed(_) => true,
+        _ => orders.contains(&from) && matches!(func[store.buffer].role, Role::Output(_)),
     };
     if !is_fit || func.is_list(from) || !read_only.contains(&store.buffer) {
         return None;

@@ -78,6 +78,18 @@ impl<'a> Arg<'a> {
         }
     }
 
+    /// The same argument, for a call that updates nothing.
+    pub(super) fn shared(&self) -> Arg<'_> {
+        match *self {
+            Self::Tensors(_) | Self::Mutable(_) => Arg::Tensors(self.tensors()),
+            Self::Shape(shape) => Arg::Shape(shape),
+            Self::Shapes(shapes) => Arg::Shapes(shapes),
+            Self::Float(value) => Arg::Float(value),
+            Self::Int(value) => Arg::Int(value),
+            Self::Usize(value) => Arg::Usize(value),
+        }
+    }
+
     /// How many tensors or shapes it holds.
     #[inline]
     pub(super) fn items(&self) -> usize {

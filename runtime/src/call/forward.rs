@@ -92,6 +92,18 @@ impl Call<'_> {
         args: &mut [Arg<'_>],
         outputs: &mut [Option<DynTensor>],
     ) -> Result<()> {
+        match self.entry.interface.map {
+            Some(map) if self.run_rearranged(map, site, args, outputs) => Ok(()),
+            _ => self.run_as_given(site, args, outputs),
+        }
+    }
+
+    pub(super) fn run_as_given(
+        self,
+        site: Site,
+        args: &mut [Arg<'_>],
+        outputs: &mut [Option<DynTensor>],
+    ) -> Result<()> {
         let has_history = |tensor: &DynTensor| !matches!(tensor.origin, Origin::Constant);
         let is_recorded =
             args.iter().any(|arg| arg.tensors().iter().any(has_history)) && tape::is_recording();

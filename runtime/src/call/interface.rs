@@ -17,6 +17,16 @@ pub struct Interface {
     /// The returned tensors, then the new value of each `&mut` parameter.
     pub outputs: &'static [Output],
     pub faults: &'static [Fault],
+    pub map: Option<Map>,
+}
+
+/// The op folds its `input` along the axis that `choice` picks, at each position of the others by itself.
+#[derive(Clone, Copy, Debug)]
+pub struct Map {
+    pub input: usize,
+    pub choice: usize,
+    /// Whether the outputs lack that axis. Otherwise they have the input's shape.
+    pub reduces: bool,
 }
 
 #[derive(Debug)]

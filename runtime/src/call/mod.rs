@@ -22,6 +22,7 @@ mod launch_cuda;
 mod mismatch;
 mod op;
 mod product;
+mod rearrange;
 mod stateless;
 mod watch;
 

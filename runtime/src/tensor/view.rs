@@ -169,7 +169,7 @@ impl DynTensor {
         self.reshape(&shape, site)
     }
 
-    fn permute(&self, order: &[usize], site: Site) -> Result<Self> {
+    pub(crate) fn permute(&self, order: &[usize], site: Site) -> Result<Self> {
         let shape = self.shape();
         let inverse: Option<Dims> =
             (0..shape.len()).map(|axis| order.iter().position(|&named| named == axis)).collect();

@@ -7,6 +7,7 @@ use syn::ext::IdentExt;
 use super::ranks::group_of;
 use super::{Api, bound_name, dtype_value, option, private};
 use crate::ir::{AxisId, Extent, Fault, Place, Ty};
+use crate::maps::Map;
 use crate::signature::{AxisKind, Param, ParamKind, Passing, ScalarType, Signature};
 
 impl Api<'_> {
@@ -38,6 +39,9 @@ impl Api<'_> {
             quote!(Output { ty: #ty, shape: #shape, updates: #updates, differentiable: #differentiable })
         });
         let faults = self.faults.iter().map(|(kind, types)| fault(kind, types));
+        let map = option(self.map.map(|Map { input, choice, reduces }| {
+ quote!(Map { input: #input, choice: #choice, reduces: #reduces })
+ }));
         quote! {
             const INTERFACE: #private::interface::Interface = {
                 use #private::interface::*;
@@ -48,6 +52,7 @@ impl Api<'_> {
                     params: &[#(#params),*],
                     outputs: &[#(#outputs),*],
                     faults: &[#(#faults),*],
+                    map: #map,
                 }
             };
         }

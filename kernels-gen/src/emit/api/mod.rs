@@ -20,6 +20,7 @@ use quote::{ToTokens, format_ident, quote};
 
 use crate::compile::Compiled;
 use crate::ir::{DType, Fault, Ty};
+use crate::maps::Map;
 use crate::signature::{Bound, Signature};
 use ranks::Ranks;
 pub use typed_call::{TypedCall, typed_call};
@@ -40,6 +41,7 @@ pub fn module(
         differentiable_outputs: &compiled.differentiable_outputs,
         inputs_read_by_backward: &compiled.inputs_read_by_backward,
         has_backward: compiled.has_backward(),
+        map: compiled.map,
         ir_text: &compiled.ir_text,
         plan_text: &compiled.plan_text,
         portable: portable::print(compiled),
@@ -93,6 +95,7 @@ struct Api<'a> {
     differentiable_outputs: &'a BTreeSet<usize>,
     inputs_read_by_backward: &'a BTreeSet<usize>,
     has_backward: bool,
+    map: Option<Map>,
     ir_text: &'a str,
     plan_text: &'a str,
     portable: TokenStream,
@@ -110,6 +113,7 @@ impl<'a> Api<'a> {
             differentiable_outputs: &NONE,
             inputs_read_by_backward: &NONE,
             has_backward: false,
+            map: None,
             ir_text: "",
             plan_text: "",
             portable: portable::none(),

@@ -2,10 +2,11 @@
 //! in one order however many threads there are.
 
 use super::clear::Fill;
-use super::{block_of, estimate, hoist, independent, launch, launch_with, positions};
+use super::destinations::{self, SHARED_WORK};
+use super::{block_of, estimate, hoist, independent, lanes, launch, launch_with, positions};
 use crate::ir::{
-    Block, BufferId, Builder, Expr, Extent, Func, Loop, Monoid, Prim, Query, Range, Repeat, Stmt,
-    Ty, Value, Write, block_at, for_each_stmt, for_each_stmt_mut, free_values, routes,
+    Block, BufferId, Builder, Expr, Extent, Func, Loop, Monoid, Prim, Range, Repeat, Stmt, Ty,
+    Value, Write, for_each_stmt, for_each_stmt_mut, free_values, routes,
 };
 use crate::plan::{Nest, Step};
 use crate::schedule::analysis::{Stride, Variation, owners};
@@ -16,8 +17,6 @@ use crate::schedule::{collapse, on_host};
 const ROWS_PER_PART: (i64, i64) = (16, 256);
 /// Fewer rows will do if they have this much work, and this much more for each element of the sum.
 const PART_WORK: (i64, i64) = (1 << 16, 640);
-/// Less work than this is not worth having every thread read every index.
-const SHARED_WORK: i64 = 1 << 20;
 /// A copy of a scatter's target is worth clearing and summing for this many updates of each element.
 const UPDATES_PER_ELEMENT: i64 = 8;
 const MOST_COPIES: i64 = 16;
@@ -29,7 +28,8 @@ pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
     }
 
     // Threads share the loops that own every element, and each runs the others in order. The last
-    // loop stays innermost, since it is the likeliest to be contiguous.
+    // loop stays innermost.
+    let nest = &lanes::best_loop_last(func, nest);
     let is_pointwise = !nest.body.iter().any(Stmt::has_loop);
     let is_parallel = |&(var, _): &(Value, Extent)| {
         owners.values().all(|owned| owned.contains(&var))
@@ -51,7 +51,7 @@ pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
     let mut kernel = hoist(func, &Nest { grid, body });
     kernel.notes.push("updates in order");
     let mut ordered = Vec::new();
-    let share = by_destination(func, &mut kernel, nest, &mut ordered);
+    let share = destinations::share(func, &mut kernel, nest, &mut ordered);
     if let Some(var) = innermost.filter(|&var| share.is_none() && lands_anywhere(func, nest, var))
         && positions::first(func, &mut kernel.body, var, None)
     {
@@ -280,68 +280,4 @@ fn add_copies(func: &mut Func, buffer: BufferId, copy: BufferId, steps: &mut Vec
     let totals = on_host(func, steps, |host| collapse::adjacent_loops(host, &totals));
     steps.extend(independent(func, &totals));
     steps.push(Step::Free(copy));
-}
-
-/// A thread's part of a scatter's target.
-pub struct Share {
-    pub axis: usize,
-    /// Computes the range from the last loop of the grid.
-    pub bounds: Block,
-    pub range: Range,
-}
-
-/// If whole rows go to computed places, each thread takes the rows that land in its share of the
-/// destination and passes over the rest.
-fn by_destination(
-    func: &mut Func,
-    kernel: &mut super::Kernel,
-    nest: &Nest,
-    steps: &mut Vec<Step>,
-) -> Option<Share> {
-    let [route] = &routes(&kernel.body, |stmt| matches!(stmt, Stmt::Store(_)))[..] else {
-        return None;
-    };
-    let store = route.store()?;
-    let depth = (0..route.depth()).rfind(|&depth| route.at(depth).as_loop().is_some())?;
-    let mut computed = Vec::new();
-    (0..=depth)
-        .flat_map(|outer| &route.blocks[outer][..route.turns[outer].at])
-        .filter(|stmt| !matches!(stmt, Stmt::Let(_, Expr::Literal(_))))
-        .for_each(|stmt| stmt.results(|value| computed.push(value)));
-    let axis = store.index.iter().position(|position| computed.contains(position))?;
-    if route.at(depth).has_check()
-        || route.loops().any(|each| !each.folds.is_empty())
-        || func.is_ragged(func[store.buffer].shape[axis])
-    {
-        return None;
-    }
-    let (place, extent, turns) =
-        (store.index[axis], func[store.buffer].shape[axis], route.turns[..=depth].to_vec());
-
-    let (shares, size, length) = on_host(func, steps, |host| {
-        let (rows, threads) = (
-            host.product(kernel.grid.iter().map(|&(_, extent)| extent)),
-            host.query(Query::Processors),
-        );
-        let work = estimate::work(host, &nest.to_block());
-        let (is_large, spare, one) =
-            (host.with(Prim::Ge, work, SHARED_WORK), host.div_ceil(threads, rows), host.int(1));
-        let (shares, size) = (host.select(is_large, spare, one), host.size(extent));
-        (shares, size, host.div_ceil(size, shares))
-    });
-    let mut builder = Builder::new(func);
-    let share = builder.func.new_value(Ty::I64, Some("share"));
-    let range = block_of(&mut builder, share, length, size);
-    let (start, end) = builder.ends(range);
-    let bounds = builder.take();
-    let tests = [builder.prim(Prim::Ge, [place, start]), builder.prim(Prim::Lt, [place, end])];
-    let is_own = builder.prim(Prim::And, tests);
-    let block = block_at(&mut kernel.body, &turns[..depth]);
-    let row = block.remove(turns[depth].at);
-    builder.when(is_own, |builder| builder.push(row));
-    block.splice(turns[depth].at..turns[depth].at, builder.take());
-    kernel.body.splice(0..0, bounds.clone());
-    kernel.grid.push((share, Extent::Value(shares)));
-    kernel.notes.push("threads share the destination");
-    Some(Share { axis, bounds, range })
 }

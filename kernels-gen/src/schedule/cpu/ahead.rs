@@ -10,6 +10,7 @@ use crate::schedule::analysis::access;
 const DISTANCE: i64 = 8;
 
 pub fn fetch_picked_rows(func: &mut Func, kernel: &mut Kernel) -> Option<()> {
+    kernel.fetches.is_empty().then_some(())?;
     let body = kernel.body.clone();
     let is_row =
         |stmt: &Stmt| stmt.as_loop().is_some_and(|each| !each.body.iter().any(Stmt::has_loop));

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::accumulate::Share;
+use super::destinations::Share;
 use super::free_axis::Survey;
 use super::{Kernel, Launch};
 use crate::ir::{

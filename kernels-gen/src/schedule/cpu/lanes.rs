@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Launch;
 use crate::ir::{Expr, Extent, Func, Loop, Prim, Range, Stmt, Ty, Value, Write, for_each_stmt};
+use crate::plan::Nest;
 use crate::schedule::analysis::{Stride, Variation, access};
 use crate::signature::AxisKind;
 
@@ -33,6 +34,27 @@ pub fn has_long_chains(block: &[Stmt], lanes: &BTreeSet<Value>) -> bool {
 
 pub fn is_function(stmt: &Stmt) -> bool {
     matches!(stmt, Stmt::Let(_, Expr::Prim(prim, _)) if prim.cost() >= Prim::Exp.cost())
+}
+
+/// If the last loop of a pointwise nest strides through memory and another does not, moves that one last.
+pub fn best_loop_last(func: &Func, nest: &Nest) -> Nest {
+    let is_adjacent = |&(var, _): &(Value, Extent)| {
+        let variation = Variation::new(&nest.body, var);
+        let advances = |stmt: &Stmt| matches!(stmt, Stmt::Store(it) if variation.access_stride(func, it.buffer, &it.index) == Stride::Literal(1));
+        scattered(func, &variation, &nest.body) == 0
+            && nest.body.iter().any(|stmt| stmt.any(advances))
+    };
+    let strides = nest
+        .grid
+        .last()
+        .is_some_and(|&(var, _)| scattered(func, &Variation::new(&nest.body, var), &nest.body) > 0);
+    // The order of the loops decides which bad position is the first.
+    let is_free = !nest.body.iter().any(|stmt| stmt.has_loop() || stmt.has_check());
+    let mut grid = nest.grid.clone();
+    if let Some(at) = grid.iter().rposition(is_adjacent).filter(|_| is_free && strides) {
+        grid[at..].rotate_left(1);
+    }
+    Nest { grid, body: nest.body.clone() }
 }
 
 /// Whether the extent counts a group's axes, of which there are few.

@@ -8,6 +8,7 @@ mod cache;
 mod chunks;
 mod clear;
 mod columns;
+mod destinations;
 mod estimate;
 mod free_axis;
 mod lanes;
@@ -142,7 +143,7 @@ fn independent(func: &mut Func, nest: &Nest) -> Vec<Step> {
 /// Likewise, with the lanes along the innermost loops.
 fn plainly(func: &mut Func, nest: &Nest) -> Vec<Step> {
     if !nest.grid.is_empty() && !nest.body.iter().any(Stmt::has_loop) {
-        return pointwise::schedule(func, nest);
+        return pointwise::schedule(func, &lanes::best_loop_last(func, nest));
     }
     let kernel = hoist(func, nest);
     launch(func, kernel, nest, true)

@@ -5,10 +5,10 @@
 use std::collections::BTreeSet;
 
 use super::lanes::is_function;
-use super::{Kernel, block_of, hoist};
+use super::{Kernel, block_of, hoist, plainly};
 use crate::ir::{
     Block, Builder, Expr, Extent, Func, Loop, Needs, Prim, Query, Renaming, Stmt, Ty, Value, Write,
-    any_stmt, for_each_stmt, free_values,
+    any_stmt, for_each_stmt, free_values, retain_stmts,
 };
 use crate::plan::{Nest, Step};
 use crate::schedule::analysis::{Stride, Variation, cost};
@@ -25,7 +25,13 @@ const STRIDED_COST: usize = 2;
 
 pub fn kernel(func: &mut Func, nest: &Nest, steps: &mut Vec<Step>) -> Option<Kernel> {
     let [outer @ .., (row, rows), (column, columns)] = &nest.grid[..] else { return None };
-    let (shared, rest) = divide(func, &nest.body, *row, *column)?;
+    let mut body = nest.body.clone();
+    retain_stmts(&mut body, &mut |stmt| !matches!(stmt, Stmt::Check(_)));
+    let (shared, rest) = divide(func, &body, *row, *column)?;
+    if nest.body.iter().any(Stmt::has_check) {
+        let checks = checks_alone(func, nest)?;
+        steps.extend(plainly(func, &checks));
+    }
     let (sizes, width, height, counts) = on_host(func, steps, |host| {
         let (sizes, width) = ([host.size(*rows), host.size(*columns)], host.int(PIECE));
         let threads = host.query(Query::Processors);
@@ -52,7 +58,7 @@ pub fn kernel(func: &mut Func, nest: &Nest, steps: &mut Vec<Step>) -> Option<Ker
         .collect();
     let along = |body| Stmt::For(Loop { var: *column, range: across, body, folds: Vec::new() });
 
-    let mut first = Needs::of(kept.iter().map(|it| it.0)).slice(&nest.body);
+    let mut first = Needs::of(kept.iter().map(|it| it.0)).slice(&body);
     builder.append_to(&mut first, |builder| {
         let slot = builder.prim(Prim::Sub, [*column, start]);
         kept.iter().for_each(|&(value, it)| builder.store(it, vec![slot], value, Write::Once));
@@ -74,12 +80,43 @@ pub fn kernel(func: &mut Func, nest: &Nest, steps: &mut Vec<Step>) -> Option<Ker
     Some(Kernel { notes: vec!["columns prepared for a block of rows"], ..hoist(func, &tiled) })
 }
 
+/// A nest that makes the checks in their order, if each concerns only the row or only the column.
+fn checks_alone(func: &mut Func, nest: &Nest) -> Option<Nest> {
+    let (&(column, columns), grid) = nest.grid.split_last()?;
+    let row = grid.last()?.0;
+    let [of_row, of_column] = [column, row].map(|other| {
+        let variation = Variation::new(&nest.body, other);
+        let mut own = nest.body.clone();
+        own.retain(|stmt| {
+            let operands = free_values(std::slice::from_ref(stmt));
+            !stmt.has_check() || !operands.into_iter().any(|value| variation.varies(value))
+        });
+        Needs::default().with_checks().slice(&own)
+    });
+    let count = |block: &[Stmt]| block.iter().filter(|stmt| stmt.has_check()).count();
+    let is_fixed = |stmt: &&Stmt| {
+        let operands = free_values(std::slice::from_ref(stmt));
+        let varies = |var| operands.iter().any(|&it| Variation::new(&nest.body, var).varies(it));
+        stmt.has_check() && !varies(row) && !varies(column)
+    };
+    let in_both = nest.body.iter().filter(is_fixed).count();
+    if count(&of_row) + count(&of_column) != count(&nest.body) + in_both {
+        return None;
+    }
+    let mut builder = Builder::new(func);
+    builder.block = Renaming::default().block(builder.func, &of_row);
+    let is_first = builder.with(Prim::Eq, row, 0);
+    let along = Nest { grid: vec![(column, columns)], body: of_column }.to_block();
+    let along = Renaming::default().block(builder.func, &along);
+    builder.when(is_first, |builder| builder.block.extend(along));
+    Some(Nest { grid: grid.to_vec(), body: builder.take() })
+}
+
 /// The values that all rows share, and the body without what computes them, if that saves enough.
 fn divide(func: &Func, body: &[Stmt], row: Value, column: Value) -> Option<(Vec<Value>, Block)> {
-    // A load may rely on a check, and a broadcast input has its own way with pieces.
-    let is_unfit = |stmt: &Stmt| {
-        matches!(stmt, Stmt::Check(_) | Stmt::Alloc { .. } | Stmt::Let(_, Expr::Stretch { .. }))
-    };
+    // A broadcast input has its own way with pieces.
+    let is_unfit =
+        |stmt: &Stmt| matches!(stmt, Stmt::Alloc { .. } | Stmt::Let(_, Expr::Stretch { .. }));
     if any_stmt(body, &mut |stmt| is_unfit(stmt)) {
         return None;
     }
@@ -88,11 +125,13 @@ fn divide(func: &Func, body: &[Stmt], row: Value, column: Value) -> Option<(Vec<
         matches!(stmt, Stmt::Let(_, Expr::Load(buffer, index))
             if !matches!(by_column.access_stride(func, *buffer, index), Stride::Literal(0 | 1)))
     };
-    // Positions and plain loads stay, so that their even steps show.
+    // Plain loads stay, and so do positions, where their even steps must show.
     let is_shared = |stmt: &Stmt| match stmt {
         Stmt::Let(value, _) if by_row.varies(*value) || !by_column.varies(*value) => false,
         Stmt::Let(_, Expr::Load(..)) => is_strided(stmt),
-        Stmt::Let(value, _) => func[*value].ty != Ty::I64 && func[*value].ty != Ty::BOOL,
+        Stmt::Let(value, _) => {
+            func[*value].ty != Ty::BOOL && by_column.stride(*value) == Stride::Irregular
+        }
         _ => false,
     };
     let (shared, others): (Block, Block) = body.iter().cloned().partition(is_shared);

@@ -10,12 +10,13 @@ use super::lanes::innermost;
 use super::{Fetch, Kernel, columns, hoist, launch, plainly, tiles};
 use crate::ir::{
     Block, Branch, BufferId, Builder, Expr, Extent, Func, Loop, Needs, Prim, Query, Range,
-    Renaming, Route, Stmt, Store, Value, Write, any_stmt, block_at, for_each_stmt, free_values,
-    retain_stmts, routes,
+    Renaming, Route, Stmt, Store, Ty, Value, Write, any_stmt, block_at, for_each_stmt,
+    for_each_stmt_mut, free_values, retain_stmts, routes,
 };
 use crate::plan::{Nest, Step};
 use crate::schedule::analysis::{Variation, access, cost};
-use crate::schedule::on_host;
+use crate::schedule::peel::peel;
+use crate::schedule::{collapse, on_host};
 
 /// The longest row that is worth transposing for several passes, and for one.
 const LONGEST: [i64; 2] = [48, 10];
@@ -27,19 +28,20 @@ const TILE: i64 = 64;
 
 /// The host's test for the variant, and its steps, if the nest folds rows in plain passes.
 pub fn variant(func: &mut Func, nest: &Nest, steps: &mut Vec<Step>) -> Option<(Value, Vec<Step>)> {
-    let &(row, rows) = nest.grid.last()?;
     let (length, longest) = common_length(&nest.body)?;
-    let (checks, body) = without_late_checks(&nest.body)?;
+    let Nest { grid, body } = joined(func, nest, steps).unwrap_or_else(|| nest.clone());
+    let (checks, body) = without_late_checks(&body)?;
+    let (&(row, rows), source) = (grid.last()?, body.clone());
     let mut stager = Stager {
-        variation: Variation::new(&nest.body, row),
-        known: free_values(&nest.body),
+        variation: Variation::new(&source, row),
+        known: free_values(&source),
         length,
         private: Vec::new(),
         staged: Vec::new(),
     };
     for_each_stmt(&body, &mut |stmt| stager.private.extend(stmt.allocated()));
     let body = stager.scope(&mut Builder::new(func), body)?;
-    let (staged, staged_nest) = (stager.staged, Nest { grid: nest.grid.clone(), body });
+    let (staged, staged_nest) = (stager.staged, Nest { grid, body });
     if staged.is_empty() || !columns::go_alike(&staged_nest) {
         return None;
     }
@@ -58,7 +60,15 @@ pub fn variant(func: &mut Func, nest: &Nest, steps: &mut Vec<Step>) -> Option<(V
     let mut short = Vec::new();
     if !checks.is_empty() {
         let body = Renaming::default().block(func, &checks);
-        short = plainly(func, &Nest { grid: nest.grid.clone(), body });
+        let mut checks = Nest { grid: staged_nest.grid.clone(), body };
+        peel(&mut checks);
+        let checks = on_host(func, &mut short, |host| collapse::adjacent_loops(host, &checks));
+        // A loop that has joined the grid may be empty.
+        let has_work = on_host(func, &mut short, |host| {
+            let positions = host.product(checks.grid.iter().map(|it| it.1));
+            host.with(Prim::Gt, positions, 0)
+        });
+        short.push(Step::when(has_work, plainly(func, &checks)));
     }
     let mut kernel = hoist(func, &staged_nest);
     kernel.padded = tiles::split(func, &mut kernel, width, &mut short);
@@ -66,6 +76,45 @@ pub fn variant(func: &mut Func, nest: &Nest, steps: &mut Vec<Step>) -> Option<(V
     kernel.notes.push("short rows, transposed");
     short.extend(launch(func, kernel, nest, true));
     Some((condition?, short))
+}
+
+/// The nest with the last two loops of its grid as one, if the passes see them only side by side.
+/// The last may be too short to fill the lanes.
+fn joined(func: &mut Func, nest: &Nest, steps: &mut Vec<Step>) -> Option<Nest> {
+    let &[ref outer @ .., (first, tall), (second, wide)] = &nest.grid[..] else { return None };
+    let pair_at = |func: &Func, buffer: BufferId, index: &[Value]| {
+        let at = index.windows(2).position(|pair| pair == [first, second])?;
+        let is_alone = index.iter().filter(|it| [first, second].contains(it)).count() == 2;
+        (is_alone && func[buffer].shape[at + 1] == wide && !func.is_list(buffer)).then_some(at)
+    };
+    let variations = [first, second].map(|var| Variation::new(&nest.body, var));
+    let is_apart = |stmt: &Stmt| {
+        access(stmt).is_some_and(|(buffer, index)| {
+            let varies = |&position: &Value| variations.iter().any(|it| it.varies(position));
+            index.iter().any(varies) && pair_at(func, buffer, index).is_none()
+        })
+    };
+    if innermost(&nest.body).iter().any(|pass| any_stmt(&pass.body, &mut |it| is_apart(it))) {
+        return None;
+    }
+    let (rows, width) = on_host(func, steps, |host| (host.product([tall, wide]), host.size(wide)));
+    let mut builder = Builder::new(func);
+    let (row, zero) = (builder.func.new_value(Ty::I64, Some("row")), builder.int(0));
+    builder.push(Stmt::Let(first, Expr::Prim(Prim::Div, vec![row, width])));
+    builder.push(Stmt::Let(second, Expr::Prim(Prim::Rem, vec![row, width])));
+    let mut body = [builder.take(), nest.body.clone()].concat();
+    let mut needs = Needs::default().with_checks();
+    for_each_stmt_mut(&mut body, &mut |stmt| {
+        needs.buffers.extend(stmt.written());
+        if let Stmt::Let(_, Expr::Load(buffer, index)) | Stmt::Store(Store { buffer, index, .. }) =
+            stmt
+            && let Some(at) = pair_at(func, *buffer, index)
+        {
+            (index[at], index[at + 1]) = (zero, row);
+        }
+    });
+    let grid = outer.iter().copied().chain([(row, Extent::Value(rows))]).collect();
+    Some(Nest { grid, body: Renaming::default().block(func, &needs.slice(&body)) })
 }
 
 /// The extent that all innermost loops run over, and how long it may be for the variant to pay.

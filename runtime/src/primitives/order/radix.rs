@@ -95,7 +95,15 @@ pub(super) fn sort_long<T: Sortable, I: Item>(
     // SAFETY: all counters are written, and no task is running.
     let starts = lay_out(unsafe { cursors.part(0, pieces) });
 
-    let items = SharedArray::<I>::scratch(n)?;
+    // An item is no larger than its index, unless keys are wide, so a whole order is made in place.
+    let is_in_place = k == n && size_of::<I>() == size_of::<i64>();
+    let items = match is_in_place {
+        // SAFETY: this row of the output is ours, and has the items' size and alignment.
+        true => unsafe {
+            SharedArray::<I>::at(out.part(out_start, n).as_mut_ptr().expose_provenance() as u64, n)
+        },
+        false => SharedArray::scratch(n)?,
+    };
     threads::run(pieces, workers, &|index, _| {
         // SAFETY: each task has cursors of its own.
         let (part, next) = (part(index), unsafe { &mut cursors.part(index, 1)[0] });
@@ -108,20 +116,25 @@ pub(super) fn sort_long<T: Sortable, I: Item>(
         }
     });
 
-    // A worker reuses a spare that stays in its cache. Only an outsize bucket needs one of its own.
-    let outsize = starts.windows(2).any(|bucket| bucket[1] - bucket[0] > CACHED);
-    let spares = SharedArray::<I>::scratch(workers * CACHED + if outsize { n } else { 0 })?;
+    // Each worker has a spare for the largest bucket, unless one for each bucket is less.
+    let largest = starts.windows(2).map(|bucket| bucket[1] - bucket[0]).max().unwrap_or(0);
+    let is_by_worker = workers * largest < n;
+    let spares = SharedArray::<I>::scratch(n.min(workers * largest))?;
     threads::run(BUCKETS, workers, &|bucket, worker| {
         let (start, len) = (starts[bucket], starts[bucket + 1] - starts[bucket]);
         if len == 0 || start >= k {
             return;
         }
-        let spare = if len <= CACHED { worker * CACHED } else { workers * CACHED + start };
+        let spare = if is_by_worker { worker * largest } else { start };
         // SAFETY: buckets are disjoint and filled, and the spare is this worker's or this bucket's.
         unsafe {
             let items = items.part(start, len);
             sort(items, spares.part(spare, len));
-            write_indices(items, out.part(out_start + start, len.min(k - start)));
+            if is_in_place {
+                items.iter_mut().for_each(|item| *item = I::pack(0, item.index() as usize));
+            } else {
+                write_indices(items, out.part(out_start + start, len.min(k - start)));
+            }
         }
     });
     Ok(())

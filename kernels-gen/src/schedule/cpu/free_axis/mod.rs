@@ -22,11 +22,11 @@ use self::tile::Tile;
 use super::clear::Fill;
 use super::{Kernel, block_of, columns, estimate, lanes, launch_with, positions};
 use crate::ir::{
-    Block, BufferId, Builder, Extent, Func, Loop, Needs, Prim, Renaming, Stmt, Ty, Value,
+    Block, BufferId, Builder, Extent, Func, Loop, Needs, Prim, Renaming, Stmt, Ty, Value, any_stmt,
     for_each_stmt, for_each_stmt_mut, free_values,
 };
 use crate::plan::{Nest, Step};
-use crate::schedule::analysis::owners;
+use crate::schedule::analysis::{access, owners};
 use crate::schedule::on_host;
 use crate::schedule::peel::peel;
 use crate::simplify::{Stage, number};
@@ -57,12 +57,25 @@ pub fn schedule(
     }
     let mut steps = Vec::new();
     // A sum over a few strided lanes does better with the lanes across its results.
-    let is_worth_a_tile = draft.axis.shares_much && !draft.has_folds;
+    let is_worth_a_tile = draft.axis.shares_much && !draft.has_folds && !follows_the_grid(nest);
     let (condition, packed) = draft.repacked(func, nest, &mut steps)?;
     let in_place = is_worth_a_tile.then(|| Draft::new(func, nest)?.in_place(func, nest)).flatten();
     let arms = [packed, in_place.unwrap_or_else(|| plain(func, nest))];
     steps.push(Step::If { condition, arms });
     Some(steps)
+}
+
+/// Whether a pointwise nest's positions come from its loops alone. They then lie in order along a
+/// row, and the plain schedules prepare them ahead, unless a scatter must check them as it goes.
+fn follows_the_grid(nest: &Nest) -> bool {
+    let mut positions = Needs::default();
+    for_each_stmt(&nest.body, &mut |stmt| {
+        positions.values.extend(access(stmt).iter().flat_map(|it| it.1))
+    });
+    let is_checked_scatter = !owners(nest).is_empty() && nest.body.iter().any(Stmt::has_check);
+    !is_checked_scatter
+        && !nest.body.iter().any(Stmt::has_loop)
+        && !any_stmt(&positions.slice(&nest.body), &mut |stmt| stmt.read().is_some())
 }
 
 /// A nest whose loops over the free axis have moved inside the plain loops that they held.

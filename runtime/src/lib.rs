@@ -73,7 +73,7 @@ pub mod __private {
     pub use crate::cuda::{doctor, images, nvrtc, precompiled, programs};
     pub use crate::primitives::product::Outcome;
     pub use crate::simd::CpuKernel;
-    pub use crate::tensor::foreign;
+    pub use crate::tensor::{foreign, stepped};
     pub use opsmith_macros::resume;
 
     /// Both sides of a bundle's C interface.

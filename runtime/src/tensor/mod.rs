@@ -23,7 +23,7 @@ pub use dynamic::DynTensor;
 pub(crate) use kernels::{OPS, OPS_OF_A_BACKWARD};
 pub(crate) use layout::{Layout, check_shape, wrap};
 pub use operators::Operand;
-pub use slice::Slice;
+pub use slice::{Slice, stepped};
 pub(crate) use storage::Storage;
 pub(crate) use sums::{add_into, round_to, sum_to};
 pub(crate) use view::Dims;

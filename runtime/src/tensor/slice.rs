@@ -19,13 +19,23 @@ use crate::rank::{MAX_RANK, Rank, Rank0};
 /// | `1..9;2` | every second position of a range |
 /// | `3` | one position. The axis is removed, also from the type |
 ///
-/// A negative number counts from the end. A position or a bound outside the axis is an error.
+/// A negative number counts from the end. A position or a bound outside the axis is an error, and
+/// so is a step below 1. Only a range has a step:
+///
+/// ```compile_fail,E0277
+/// # use opsmith_runtime::s;
+/// let slice = s![3;2];
+/// ```
 #[macro_export]
 macro_rules! s {
     ($($entry:expr $(; $step:expr)?),* $(,)?) => {{
         // `1..-1` is not empty here.
         #[allow(clippy::reversed_empty_ranges)]
-        let slice = $crate::Slice::all()$(.and($entry)$(.step($step))?)*;
+        let slice = $crate::Slice::all()$(.and({
+            let entry = $entry;
+            $(let entry = $crate::__private::stepped(entry, $step);)?
+            entry
+        }))*;
         slice
     }};
 }
@@ -67,22 +77,12 @@ impl<Removed: Rank> Slice<Removed> {
         Slice { entries: self.entries, removed: PhantomData }
     }
 
-    /// Takes every `step`th position of the last entry. The step must be positive.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn step(mut self, step: impl SliceIndex) -> Self {
-        if let Some(Entry::Range { step: own, .. }) = self.entries.last_mut() {
-            *own = step.index();
-        }
-        self
-    }
-
     pub(crate) fn entries(&self) -> &[Entry] {
         &self.entries
     }
 }
 
-/// An integer in an [`s!`](crate::s). Other crates cannot name this trait, nor the next.
+/// An integer in an [`s!`](crate::s). Other crates cannot name this trait, nor the next two.
 pub trait SliceIndex: Copy {
     fn index(self) -> i64;
 }
@@ -94,6 +94,32 @@ pub trait SliceEntry {
     type Removed<Before: Rank>: Rank;
 
     fn entry(self) -> Entry;
+}
+
+/// What may stand before the `;` in an [`s!`](crate::s).
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a range of integers, so it cannot have a step",
+    note = "every second position from 3 on is `3..;2`"
+)]
+pub trait SliceRange {
+    fn bounds(self) -> (i64, End);
+}
+
+/// A range with a step.
+pub struct Stepped(Entry);
+
+/// Every `step`th position of `range`.
+pub fn stepped(range: impl SliceRange, step: impl SliceIndex) -> Stepped {
+    let (start, end) = range.bounds();
+    Stepped(Entry::Range { start, end, step: step.index() })
+}
+
+impl SliceEntry for Stepped {
+    type Removed<Before: Rank> = Before;
+
+    fn entry(self) -> Entry {
+        self.0
+    }
 }
 
 macro_rules! indices {
@@ -118,12 +144,18 @@ impl<I: SliceIndex> SliceEntry for I {
 
 macro_rules! ranges {
     ($($kind:ident $(<$index:ident>)?: |$range:pat_param| $start:expr, $end:expr;)*) => {$(
+        impl$(<$index: SliceIndex>)? SliceRange for $kind$(<$index>)? {
+            fn bounds(self) -> (i64, End) {
+                let $range = self;
+                ($start, $end)
+            }
+        }
+
         impl$(<$index: SliceIndex>)? SliceEntry for $kind$(<$index>)? {
             type Removed<Before: Rank> = Before;
 
             fn entry(self) -> Entry {
-                let $range = self;
-                Entry::Range { start: $start, end: $end, step: 1 }
+                stepped(self, 1).entry()
             }
         }
     )*};

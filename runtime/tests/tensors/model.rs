@@ -3,6 +3,7 @@
 //! Each element of the model knows which element of which tracked tensor it is. All values are
 //! small integers, so gradients must match exactly.
 
+use opsmith::__private::stepped;
 use opsmith::{Device, Error, RankDyn, Result, Slice, Tensor, s};
 
 type Real = Tensor<f64, RankDyn>;
@@ -39,7 +40,7 @@ fn indices([start, end, step]: [usize; 3]) -> Vec<usize> {
 }
 
 fn slice(ranges: &Ranges) -> Slice {
-    ranges.iter().fold(s![], |slice, &[start, end, step]| slice.and(start..end).step(step))
+    ranges.iter().fold(s![], |slice, &[start, end, step]| slice.and(stepped(start..end, step)))
 }
 
 impl Model {

@@ -13,9 +13,10 @@
 //!
 //! # Stability
 //!
-//! What these pages show follows semantic versioning. Hidden items, the wording of messages and
-//! the generated code may change in any version. Two other crates appear in the API: `half` 2, as
-//! [`struct@f16`] and [`bf16`], and under its feature `ndarray` 0.17.
+//! What these pages show follows semantic versioning. Hidden items, the wording of messages, the
+//! generated code and the last bits of a float result may change in any version, and there may be
+//! more element types. Two other crates appear in the API: `half` 2, as [`struct@f16`] and
+//! [`bf16`], and under its feature `ndarray` 0.17.
 
 // Generated code names this crate by `::opsmith`, also from inside it.
 extern crate self as opsmith;

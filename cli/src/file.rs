@@ -11,7 +11,8 @@ pub type Named = Vec<(String, DynTensor)>;
 
 /// The file's tensors, in the order of their names.
 pub fn read(path: &Path, device: &Device) -> Result<Named> {
-    Ok(Tensors::load(path, device).map_err(cause)?.into_iter().collect())
+    let tensors = Tensors::load(path, device).map_err(cause)?;
+    Ok(tensors.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone())).collect())
 }
 
 /// Writes the whole file, or leaves `path` as it was.

@@ -103,7 +103,7 @@ impl Yolox {
     /// Every parameter and stored statistic by name, and the classes as metadata, one a line.
     pub fn tensors(&mut self) -> Tensors {
         let mut tensors = Tensors::new();
-        tensors.metadata_mut().insert("classes".into(), self.classes.join("\n"));
+        tensors.insert_metadata("classes", self.classes.join("\n"));
         for Conv { name, weight, bias, norm, .. } in self.layers() {
             tensors.insert(format!("{name}.weight"), &weight.value);
             tensors.insert(format!("{name}.bias"), &bias.value);
@@ -137,8 +137,7 @@ impl Yolox {
             Ok(if old.is_tracked() { new.tracked() } else { new })
         }
 
-        let classes: Vec<_> =
-            stored.metadata().get("classes").iter().flat_map(|it| it.lines()).collect();
+        let classes: Vec<_> = stored.get_metadata("classes").unwrap_or_default().lines().collect();
         ensure!(classes == self.classes, "its classes are {classes:?}, and not {:?}", self.classes);
         for Conv { name, weight, bias, norm, .. } in self.layers() {
             weight.value = like(stored, format!("{name}.weight"), &weight.value)?;

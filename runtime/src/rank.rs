@@ -3,6 +3,9 @@
 use std::fmt;
 
 /// The most axes that a tensor can have.
+///
+/// It stays 8 in every compatible version, since types depend on it: one axis more than [`Rank8`]
+/// is [`RankDyn`], and a call that would give such a tensor is an [`Error::Shape`](crate::Error::Shape).
 pub const MAX_RANK: usize = 8;
 
 /// How many axes a tensor has: [`Rank0`] to [`Rank8`], or [`RankDyn`].

@@ -24,6 +24,8 @@
 //!
 //! Inputs are read where they lie. Each result is copied once, since candle owns its memory as a
 //! `Vec`. A `bool` is a `u8` in candle, and indices may be `u32`. Tensors must be on the CPU.
+//!
+//! The tensors and the errors in this API are those of `candle-core` 0.11.
 
 mod graph;
 mod memory;

@@ -89,7 +89,7 @@ fn describe(op: &Op, what: &str, rest: &[Value<'_>]) -> Result<Owned> {
                 |ty: Value<'_>| ty.dtype().ok_or_else(|| mistyped("type", ty, "an element type"));
             let dtypes: Vec<_> = types.iter().map(Any::value).map(dtype).collect::<Result<_>>()?;
             let kernels = op.cuda_sources(&dtypes)?.into_iter();
-            Ok(Owned::array(kernels.map(|it| Owned::array([it.name, &it.text].map(Owned::text)))))
+            Ok(Owned::array(kernels.map(|it| Owned::array([it.name, it.text].map(Owned::text)))))
         }
         _ => Err(mistyped("what", Value::Text(what), "`ir`, `plan`, `rust`, or `cuda` with types")),
     }

@@ -253,10 +253,9 @@ impl Remote {
         let types = Owned::array(dtypes.iter().map(|dtype| Owned::text(dtype.name())));
         let values = [Owned::text(self.interface.name), Owned::text("cuda"), types];
         let source = |any: &Any| match items(any)? {
-            [name, source] => Ok(CudaSource {
-                name: text(name)?.to_owned().leak(),
-                text: text(source)?.to_owned(),
-            }),
+            [name, source] => {
+                Ok(CudaSource { name: text(name)?.to_owned(), text: text(source)?.to_owned() })
+            }
             _ => Err(malformed()),
         };
         let kernels = self.connection.control("describe", &values, self.interface.name)?;

@@ -75,10 +75,13 @@ pub enum ParamKind {
         length: Option<usize>,
     },
     /// The number of an axis. A negative one counts from the end.
+    #[non_exhaustive]
     Axis,
     /// An element type that no required input fixes, as `f16`.
+    #[non_exhaustive]
     Type,
     /// The rank of a group. It may be left out if the shapes tell it.
+    #[non_exhaustive]
     Rank,
 }
 
@@ -87,7 +90,7 @@ pub enum ParamKind {
 #[non_exhaustive]
 pub struct CudaSource {
     /// The name of its `__global__` function.
-    pub name: &'static str,
+    pub name: String,
     /// A whole translation unit, which needs no header.
     pub text: String,
 }
@@ -236,8 +239,10 @@ impl Op {
         if let Some(remote) = self.1 {
             return self.site().run(|| remote.cuda_sources(dtypes));
         }
-        let source =
-            |kernel: &CudaKernel| CudaSource { name: kernel.name, text: kernel.source(dtypes) };
+        let source = |kernel: &CudaKernel| CudaSource {
+            name: kernel.name.to_owned(),
+            text: kernel.source(dtypes),
+        };
         Ok(self.0.cuda.iter().map(source).collect())
     }
 

@@ -19,7 +19,7 @@
 //! ```
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap, btree_map};
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::Path;
 
@@ -87,14 +87,23 @@ impl Tensors {
         self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))
     }
 
-    /// The text that is stored beside the tensors.
-    pub fn metadata(&self) -> &BTreeMap<String, String> {
-        &self.metadata
+    /// Stores a text beside the tensors, and returns the one that had this key.
+    pub fn insert_metadata(
+        &mut self,
+        key: impl Into<String>,
+        text: impl Into<String>,
+    ) -> Option<String> {
+        self.metadata.insert(key.into(), text.into())
     }
 
-    /// The same, to change.
-    pub fn metadata_mut(&mut self) -> &mut BTreeMap<String, String> {
-        &mut self.metadata
+    /// The text under this key.
+    pub fn get_metadata(&self, key: &str) -> Option<&str> {
+        self.metadata.get(key).map(String::as_str)
+    }
+
+    /// Each key and its text, in the order of the keys.
+    pub fn metadata(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
+        self.metadata.iter().map(|(key, text)| (key.as_str(), text.as_str()))
     }
 
     /// Reads a file onto `device`.
@@ -212,15 +221,6 @@ impl<Name: Into<String>, Item: AsRef<DynTensor>> FromIterator<(Name, Item)> for 
     fn from_iter<Pairs: IntoIterator<Item = (Name, Item)>>(pairs: Pairs) -> Self {
         let detached = |(name, tensor): (Name, Item)| (name.into(), tensor.as_ref().detach());
         Self { tensors: pairs.into_iter().map(detached).collect(), ..Self::default() }
-    }
-}
-
-impl IntoIterator for Tensors {
-    type Item = (String, DynTensor);
-    type IntoIter = btree_map::IntoIter<String, DynTensor>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.tensors.into_iter()
     }
 }
 

@@ -236,7 +236,7 @@ fn the_description_tells_what_the_op_takes() -> Result<()> {
     assert!(matches!(affine::OP.params()[2].kind, ParamKind::Tensor { optional: true, .. }));
     assert!(ramp::OP.params().iter().map(|param| &param.name).eq(["size", "to"]));
     let kernels = affine::OP.cuda_sources(&[DType::BF16])?;
-    assert!(!kernels.is_empty() && kernels.iter().all(|kernel| kernel.text.contains(kernel.name)));
+    assert!(!kernels.is_empty() && kernels.iter().all(|kernel| kernel.text.contains(&kernel.name)));
     assert!(matches!(affine::OP.cuda_sources(&[DType::I64]), Err(Error::Type(_))));
     Ok(())
 }

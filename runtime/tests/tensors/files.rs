@@ -26,12 +26,13 @@ fn every_type_layout_and_device_comes_back() -> Result<()> {
             let bytes = [1, 0, 1].repeat(dtype.size());
             saved.insert(dtype.name(), DynTensor::from_bytes(&bytes, dtype, &[3], &device)?);
         }
-        saved.metadata_mut().insert("epoch".into(), "7".into());
+        saved.insert_metadata("epoch", "7");
         saved.save(&path)?;
         assert_eq!(fs::read(&path).unwrap(), saved.to_bytes()?);
 
         let loaded = Tensors::load(&path, &device)?;
-        assert_eq!((loaded.iter().len(), loaded.metadata()), (12, saved.metadata()));
+        assert_eq!((loaded.iter().len(), loaded.get_metadata("epoch")), (12, Some("7")));
+        assert!(loaded.metadata().eq([("epoch", "7")]));
         for ((name, got), (_, want)) in loaded.iter().zip(saved.iter()) {
             assert_eq!((got.dtype(), got.shape()), (want.dtype(), want.shape()), "{name}");
             assert_eq!((got.to_bytes()?, got.device()), (want.to_bytes()?, &device), "{name}");

@@ -12,4 +12,6 @@ const _: () = {
     crosses_threads::<(Gradients, Saved<()>)>();
     crosses_threads::<(Op, DynOp, DynCall, Arguments)>();
     crosses_threads::<(Error, Failure, OpCheck)>();
+    #[cfg(feature = "safetensors")]
+    crosses_threads::<opsmith::safetensors::Tensors>();
 };

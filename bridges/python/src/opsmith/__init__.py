@@ -5,7 +5,8 @@
     ops = opsmith.torch.load("dist/detect")  # or opsmith.paddle, opsmith.jax, opsmith.numpy
     kept = ops.nms(boxes, scores, iou_threshold=0.5)
 
-A framework is imported when its module is first named.
+A framework is imported when its module is first named. What a module's `__all__` lists is its
+interface, and `Op` and `Ops` are there for annotations: only `load` makes them.
 """
 
 import importlib

@@ -14,15 +14,15 @@ from . import _calls as calls
 from ._library import Folder, Library, open_library
 from ._manifest import OpSpec, Param
 from ._ops import Op, Ops
-from .numpy import plain_argument
+from .numpy import _plain_argument
 
-__all__ = ["JaxOp", "load"]
+__all__ = ["load"]
 
 #: The word for the next operand of a custom call.
-OPERAND = "*"
+_OPERAND = "*"
 
 
-def load(path: Folder) -> Ops["JaxOp"]:
+def load(path: Folder) -> Ops[Op]:
     """The ops of the bundle in the folder `path`. Loading it again gives the same object.
 
     Raises `opsmith.BundleError` if the bundle is missing, damaged or too new.
@@ -31,8 +31,8 @@ def load(path: Folder) -> Ops["JaxOp"]:
 
 
 @cache
-def _ops_of(library: Library) -> Ops["JaxOp"]:
-    return Ops(library.manifest.ops, partial(JaxOp, library), partial(load, library.folder))
+def _ops_of(library: Library) -> Ops[Op]:
+    return Ops(library.manifest.ops, partial(_JaxOp, library), partial(load, library.folder))
 
 
 @cache
@@ -51,13 +51,13 @@ def _target(library: Library) -> str:
 _registered: set[str] = set()
 
 
-class JaxOp(Op):
+class _JaxOp(Op):
     """An op on JAX arrays. Its other arguments must be static.
 
     Arrays cannot change, so an op that updates tensors returns their new values, after its own.
     """
 
-    def __init__(self, library: Library, spec: OpSpec, bundle: Ops["JaxOp"]) -> None:
+    def __init__(self, library: Library, spec: OpSpec, bundle: Ops[Op]) -> None:
         super().__init__(spec, bundle)
         self._library = library
 
@@ -82,7 +82,7 @@ class JaxOp(Op):
 
     def _static(self, param: Param, argument: Any) -> Any:
         if param.kind in ("tensor", "type"):
-            return plain_argument(param, argument)
+            return _plain_argument(param, argument)
         if isinstance(argument, list | tuple):
             return [self._static(param, item) for item in argument]
         if isinstance(argument, jax.core.Tracer):
@@ -92,7 +92,7 @@ class JaxOp(Op):
             )
         if isinstance(argument, jax.Array):
             return argument.tolist()
-        return plain_argument(param, argument)
+        return _plain_argument(param, argument)
 
     def _array(self, _: Param, given: Any) -> jax.Array:
         return jnp.asarray(given)
@@ -156,10 +156,10 @@ class _Call:
         inputs = list(zip(self.inputs, self.types, strict=True))
         read_types = [type for (_, param), type in inputs if param.read_by_backward]
         operands = [*zip(read, read_types, strict=True), *zip(saved, self.saved, strict=True)]
-        words = self._words(lambda param: param.read_by_backward) + [OPERAND] * len(saved)
+        words = self._words(lambda param: param.read_by_backward) + [_OPERAND] * len(saved)
         for seed, result, type in zip(seeds, self.spec.outputs, self.outputs, strict=True):
             is_given = not isinstance(seed, SymbolicZero) and seed.dtype != jax.dtypes.float0
-            words.append(OPERAND if is_given and result.differentiable else None)
+            words.append(_OPERAND if is_given and result.differentiable else None)
             if words[-1]:
                 operands.append((seed, type))
         is_computed = [wanted.bits >> position & 1 for position, _ in self.inputs]
@@ -170,7 +170,7 @@ class _Call:
 
     def _words(self, is_operand: Any) -> list[Any]:
         return calls.map_tensors(
-            self.spec, self.stand_ins, lambda param, it: OPERAND if is_operand(param) else it
+            self.spec, self.stand_ins, lambda param, it: _OPERAND if is_operand(param) else it
         )
 
     def _run(

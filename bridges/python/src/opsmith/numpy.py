@@ -11,10 +11,10 @@ from ._library import Folder, Function, Library, open_library
 from ._manifest import OpSpec, Param
 from ._ops import Op, Ops
 
-__all__ = ["NumpyOp", "load"]
+__all__ = ["load"]
 
 
-def load(path: Folder) -> Ops["NumpyOp"]:
+def load(path: Folder) -> Ops[Op]:
     """The ops of the bundle in the folder `path`. Loading it again gives the same object.
 
     Raises `opsmith.BundleError` if the bundle is missing, damaged or too new.
@@ -23,14 +23,14 @@ def load(path: Folder) -> Ops["NumpyOp"]:
 
 
 @cache
-def _ops_of(library: Library) -> Ops["NumpyOp"]:
-    return Ops(library.manifest.ops, partial(NumpyOp, library), partial(load, library.folder))
+def _ops_of(library: Library) -> Ops[Op]:
+    return Ops(library.manifest.ops, partial(_NumpyOp, library), partial(load, library.folder))
 
 
-class NumpyOp(Op):
+class _NumpyOp(Op):
     """An op on arrays, or on anything that `numpy.asarray` takes."""
 
-    def __init__(self, library: Library, spec: OpSpec, bundle: Ops["NumpyOp"]) -> None:
+    def __init__(self, library: Library, spec: OpSpec, bundle: Ops[Op]) -> None:
         super().__init__(spec, bundle)
         self._library = library
 
@@ -41,7 +41,7 @@ class NumpyOp(Op):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         spec = self._spec
         bound = map_tensors(spec, self._bind(args, kwargs), self._share)
-        results = self._function(*map(plain_argument, spec.params, bound))
+        results = self._function(*map(_plain_argument, spec.params, bound))
         return as_returned([np.from_dlpack(it) for it in as_list(results, len(spec.returned))])
 
     def _share(self, param: Param, given: Any) -> Any:
@@ -69,12 +69,12 @@ class NumpyOp(Op):
 _SHAREABLE = [np.dtype(long) for short, long in LONG_NAMES.items() if short != "bf16"]
 
 
-def plain_argument(param: Param, argument: Any) -> Any:
+def _plain_argument(param: Param, argument: Any) -> Any:
     """A scalar, an array of them or a type, from NumPy's form of it to Python's."""
     if param.kind == "tensor" or argument is None:
         return argument
     if param.kind == "type":
         return type_name(argument if isinstance(argument, str) else np.dtype(argument))
     if isinstance(argument, list | tuple):
-        return [plain_argument(param, item) for item in argument]
+        return [_plain_argument(param, item) for item in argument]
     return argument.tolist() if isinstance(argument, np.ndarray | np.generic) else argument

@@ -11,10 +11,10 @@ from ._library import Folder, Function, Library, defer_checks, open_library
 from ._manifest import OpSpec, Param
 from ._ops import Op, Ops
 
-__all__ = ["PaddleOp", "defer_checks", "load"]
+__all__ = ["defer_checks", "load"]
 
 
-def load(path: Folder) -> Ops["PaddleOp"]:
+def load(path: Folder) -> Ops[Op]:
     """The ops of the bundle in the folder `path`. Loading it again gives the same object.
 
     Raises `opsmith.BundleError` if the bundle is missing, damaged or too new.
@@ -23,14 +23,14 @@ def load(path: Folder) -> Ops["PaddleOp"]:
 
 
 @cache
-def _ops_of(library: Library) -> Ops["PaddleOp"]:
-    return Ops(library.manifest.ops, partial(PaddleOp, library), partial(load, library.folder))
+def _ops_of(library: Library) -> Ops[Op]:
+    return Ops(library.manifest.ops, partial(_PaddleOp, library), partial(load, library.folder))
 
 
-class PaddleOp(Op):
+class _PaddleOp(Op):
     """An op on Paddle tensors."""
 
-    def __init__(self, library: Library, spec: OpSpec, bundle: Ops["PaddleOp"]) -> None:
+    def __init__(self, library: Library, spec: OpSpec, bundle: Ops[Op]) -> None:
         super().__init__(spec, bundle)
         self._library = library
 
@@ -82,7 +82,7 @@ class PaddleOp(Op):
 class _Call:
     """What a backward needs beside tensors. Paddle does not look inside it."""
 
-    def __init__(self, op: PaddleOp, args: Sequence[Any]) -> None:
+    def __init__(self, op: _PaddleOp, args: Sequence[Any]) -> None:
         self.op = op
         self.stand_ins = calls.map_tensors(op._spec, args, calls.stand_in)
         self.inputs = [

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::{env, thread};
 
-use opsmith_runtime::__private::abi::file_error;
+use opsmith_runtime::__private::file_error;
 use opsmith_runtime::__private::precompiled::file_name;
 use opsmith_runtime::__private::programs::{Modes, Programs};
 use opsmith_runtime::{DType, Op, Result};

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{fmt, fs};
 
-use opsmith_runtime::__private::abi::{Connection, file_error};
-use opsmith_runtime::__private::precompiled;
+use opsmith_runtime::__private::abi::Connection;
+use opsmith_runtime::__private::{file_error, precompiled, unknown_op};
 use opsmith_runtime::{DynOp, Result};
 
 use crate::interface::interface;
@@ -96,11 +96,11 @@ impl Bundle {
     /// The op of this name.
     ///
     /// # Errors
-    /// If it has none.
+    /// If it has none. The message suggests the nearest name.
     pub fn op(&self, name: &str) -> Result<DynOp> {
-        self.ops.iter().find(|op| op.op().name() == name).copied().ok_or_else(|| {
-            file_error(format!("the bundle {} has no op `{name}`", self.folder.display()))
-        })
+        let found = self.ops.iter().find(|op| op.op().name() == name).copied();
+        let names = self.ops.iter().map(|op| op.op().name());
+        found.ok_or_else(|| unknown_op(self.folder.display(), name, names))
     }
 
     /// Reads every file, also those that loading does not need.

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
+use opsmith::__private::check_known;
 use opsmith::{Device, DynCall, DynTensor, Gradients, Op, ParamKind};
 
 use crate::file::{self, Named};
@@ -176,7 +177,7 @@ fn track(op: &Op, inputs: &mut Named, wrt: &[String]) -> Result<Named> {
     known.sort_unstable();
     known.dedup();
     for name in wrt {
-        names::check_known(op, "differentiable input", name, &known)?;
+        check_known(op, "differentiable input", name, &known)?;
     }
     let mut tracked = Vec::new();
     for (names @ [_, own], tensor) in candidates {

@@ -1,14 +1,15 @@
 //! Gives inputs a layout that a file cannot express.
 
+use opsmith::__private::check_known;
 use opsmith::{DType, DynTensor, Element, Op, RankDyn, bf16, f16};
 
+use crate::Result;
 use crate::file::Named;
-use crate::{Result, names};
 
 /// Swaps the last two axes of the `chosen` inputs in memory. Shapes and values stay.
 pub fn column_major(op: &Op, inputs: &mut Named, chosen: &[String]) -> Result<()> {
     let known: Vec<_> = inputs.iter().map(|(name, _)| name.as_str()).collect();
-    chosen.iter().try_for_each(|name| names::check_known(op, "input", name, &known))?;
+    chosen.iter().try_for_each(|name| check_known(op, "input", name, &known))?;
     for (name, tensor) in inputs.iter_mut().filter(|(name, _)| chosen.contains(name)) {
         if let rank @ ..2 = tensor.shape().len() {
             let cause = format!("`{name}` has rank {rank}, so it has no columns");

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use opsmith::__private::check_known;
 use opsmith::{Arguments, Op, ParamKind};
 
 use crate::Result;
@@ -23,27 +24,6 @@ impl FromStr for Assignment {
         let (name, value) = text.split_once('=').ok_or("it has no `=` after the name")?;
         Ok(Self { name: name.to_owned(), value: value.to_owned() })
     }
-}
-
-/// "did you mean ..?", if some candidate is a few typing slips away.
-pub fn suggestion<'a>(name: &str, candidates: impl Iterator<Item = &'a str>) -> Option<String> {
-    let typed = name.to_lowercase();
-    let distances = candidates.map(|known| (strsim::damerau_levenshtein(&typed, known), known));
-    let (distance, nearest) = distances.min()?;
-    (distance <= name.len().max(nearest.len()).div_ceil(3))
-        .then(|| format!("did you mean `{nearest}`?"))
-}
-
-/// Refuses a `name` that is not among the `known` ones of its kind, which `noun` says.
-pub fn check_known(op: &Op, noun: &str, name: &str, known: &[&str]) -> Result<()> {
-    if known.contains(&name) {
-        return Ok(());
-    }
-    let hint = suggestion(name, known.iter().copied()).unwrap_or_else(|| match known {
-        [] => "the op has none".to_owned(),
-        _ => format!("the op has `{}`", known.join("`, `")),
-    });
-    Err(format!("{}: there is no {noun} `{name}`; {hint}", op.name()).into())
 }
 
 /// The number in a name such as `xs.3`, given its stem. It has one spelling: `xs.03` is not it.

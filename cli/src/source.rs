@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use opsmith::__private::suggestion;
 use opsmith::DynOp;
 use opsmith_bundle::Bundle;
 
 use crate::Result;
-use crate::names::suggestion;
 
 #[derive(Args)]
 pub struct Source {

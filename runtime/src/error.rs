@@ -196,6 +196,12 @@ impl Error {
     }
 }
 
+/// An [`Error::File`] with this text.
+#[cold]
+pub fn file_error(message: String) -> Error {
+    Error::File(Report::new(message))
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let report = self.report();

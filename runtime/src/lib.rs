@@ -19,6 +19,7 @@ mod primitives;
 mod rank;
 mod scope;
 mod simd;
+mod spelling;
 mod tape;
 mod tensor;
 pub mod testing;
@@ -71,8 +72,10 @@ pub mod __private {
     };
     pub use crate::cuda::{CudaKernel, CudaMode};
     pub use crate::cuda::{doctor, images, nvrtc, precompiled, programs};
+    pub use crate::error::file_error;
     pub use crate::primitives::product::Outcome;
     pub use crate::simd::CpuKernel;
+    pub use crate::spelling::{check_known, suggestion, unknown_op};
     pub use crate::tensor::{foreign, stepped};
     pub use opsmith_macros::resume;
 

@@ -52,6 +52,7 @@ def test_an_update_lands_in_the_callers_memory(ops):
     [
         ((), {}, TypeError, "softmax: the argument `axis` is missing; the op takes x, axis"),
         ((), {"dim": 0}, TypeError, "there is no parameter `dim`"),
+        ((), {"axsi": 0}, TypeError, "no parameter `axsi`; did you mean `axis`"),
         ((0,), {"axis": 0}, TypeError, "`axis` is given twice"),
         ((0, 1), {}, TypeError, "3 arguments were given"),
         ((0.5,), {}, (TypeError, ValueError), "`axis`"),

@@ -114,6 +114,9 @@ fn errors_keep_their_kind() {
     let error = bundle.op("positives").unwrap().call(arguments, &cpu).unwrap_err();
     assert_eq!(error.to_string(), "positives: `x` is i64, but must be one of f32");
     assert!(bundle.op("negatives").unwrap_err().to_string().ends_with("has no op `negatives`"));
+    let error = bundle.op("positive").unwrap_err();
+    assert!(matches!(error, Error::Argument(_)), "{error}");
+    assert!(error.to_string().ends_with("did you mean `positives`?"), "{error}");
 }
 
 #[test]

@@ -112,8 +112,3 @@ impl LastError {
         errors.find(|error| names(error)[0] == kind).unwrap_or(Error::Internal(report))
     }
 }
-
-/// An [`Error::File`] with this text.
-pub fn file_error(message: String) -> Error {
-    Error::File(Report::new(message))
-}

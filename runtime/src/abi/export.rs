@@ -17,6 +17,7 @@ use crate::call::{
 use crate::device::Device;
 use crate::element::DType;
 use crate::error::{Error, Report, Result};
+use crate::spelling::unknown_op;
 use crate::tensor::DynTensor;
 
 /// All that `bundle!` lists.
@@ -102,9 +103,8 @@ impl Library {
     }
 
     pub(super) fn find(&self, name: &str) -> Result<(&'static Export, &'static Op)> {
-        self.held().find(|(_, op)| op.name() == name).ok_or_else(|| {
-            Error::Argument(Report::new(format!("the bundle `{}` has no op `{name}`", self.name)))
-        })
+        let found = self.held().find(|(_, op)| op.name() == name);
+        found.ok_or_else(|| unknown_op(self.name, name, self.held().map(|(_, op)| op.name())))
     }
 }
 

@@ -17,7 +17,7 @@ mod value;
 mod xla;
 
 pub use environment::Environment;
-pub use error::{LastError, file_error, last_error};
+pub use error::{LastError, last_error};
 pub use export::{Export, Function, Library, RawCall, allows, is_held, type_params};
 pub use layout::Any;
 pub(crate) use remote::RemoteRecord;

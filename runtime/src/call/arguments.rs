@@ -7,6 +7,7 @@ use super::interface::{AxisKind, Interface, Param, ParamKind, Passing, TypeRef};
 use super::op::{self, Op};
 use crate::element::DType;
 use crate::error::{Error, Report, Result};
+use crate::spelling::check_known;
 use crate::tensor::DynTensor;
 
 /// The arguments of a call by name. An input is a [`DynTensor`], or a shape for inference.
@@ -100,15 +101,8 @@ impl<Input> Arguments<Input> {
             let alike = params
                 .iter()
                 .filter(|it| matches!(it.kind, op::ParamKind::Tensor { .. }) != is_attribute);
-            let names: Vec<_> = alike.map(|param| format!("`{}`", param.name)).collect();
-            if !names.contains(&format!("`{name}`")) {
-                let noun = if is_attribute { "attribute" } else { "input" };
-                let known = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
-                return Err(refusal(
-                    name,
-                    format!("there is no {noun} `{name}`; the op has {known}"),
-                ));
-            }
+            let known: Vec<_> = alike.map(|param| param.name.as_str()).collect();
+            check_known(op, if is_attribute { "attribute" } else { "input" }, name, &known)?;
         }
         Ok(())
     }

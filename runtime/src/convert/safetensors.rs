@@ -28,8 +28,9 @@ use safetensors::{Dtype, SafeTensorError, SafeTensors};
 
 use crate::device::Device;
 use crate::element::{DType, Element};
-use crate::error::{Error, Report, Result, Site};
+use crate::error::{Error, Report, Result, Site, file_error};
 use crate::rank::Rank;
+use crate::spelling::suggestion;
 use crate::tensor::{DynTensor, Tensor};
 
 const _: () = assert!(cfg!(target_endian = "little"), "safetensors files are little-endian");
@@ -211,7 +212,9 @@ impl Tensors {
             (shown, ..=NAMES_SHOWN) => shown,
             (shown, count) => format!("{shown} and {} more", count - NAMES_SHOWN),
         };
-        let message = format!("there is no tensor `{name}`; there are {known}");
+        let hint = suggestion(name, self.tensors.keys().map(String::as_str));
+        let hint = hint.unwrap_or_else(|| format!("there are {known}"));
+        let message = format!("there is no tensor `{name}`; {hint}");
         Error::Argument(Report::new(message).about(name))
     }
 }
@@ -276,8 +279,4 @@ fn stored_as(dtype: DType) -> Dtype {
         DType::I64 => Dtype::I64,
         DType::Bool => Dtype::BOOL,
     }
-}
-
-fn file_error(message: String) -> Error {
-    Error::File(Report::new(message))
 }

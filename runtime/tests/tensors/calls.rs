@@ -216,7 +216,12 @@ fn a_call_by_name_reads_attributes_and_records() -> Result<()> {
     let refusal = |arguments| affine::dynamic().call(arguments, &cpu).unwrap_err().to_string();
     assert_eq!(refusal(inputs.clone()), "affine: the attribute `gain` is missing; it is a number");
     assert!(refusal(inputs.clone().attribute("gain", "1,2")).contains("must be a number"));
-    assert!(refusal(inputs.clone().attribute("gian", 1)).contains("the op has `gain`"));
+    assert_eq!(
+        refusal(inputs.clone().attribute("gian", 1)),
+        "affine: there is no attribute `gian`; did you mean `gain`?"
+    );
+    assert!(refusal(inputs.clone().attribute("scale", 1)).ends_with("the op has `gain`"));
+    assert!(refusal(inputs.clone().input("bais", x.clone())).ends_with("did you mean `bias`?"));
     assert!(refusal(Arguments::new().input("x", x)).contains("the input `weight` is missing"));
     let wide = Tensor::<f64, _>::zeros([2], &cpu)?;
     assert!(refusal(inputs.input("bias", wide)).contains("`bias` is f64, but `x` is f32"));

@@ -48,8 +48,9 @@ fn a_wrong_name_type_or_rank_is_named() -> Result<()> {
     let bytes = file(r#"{"w":{"dtype":"U8","shape":[2],"data_offsets":[0,2]}}"#, &[4, 5]);
     let tensors = Tensors::from_bytes(&bytes, &Device::cpu())?;
     assert_eq!(tensors.get::<u8, Rank1>("w")?.to_vec()?, [4, 5]);
-    let missing = refusal(tensors.get::<u8, Rank1>("v"));
-    assert_eq!(missing, "Tensors::get: there is no tensor `v`; there are `w`");
+    let missing = refusal(tensors.get::<u8, Rank1>("bias"));
+    assert_eq!(missing, "Tensors::get: there is no tensor `bias`; there are `w`");
+    assert!(refusal(tensors.get::<u8, Rank1>("W")).ends_with("did you mean `w`?"));
     let wrong_type = refusal(tensors.get::<f32, Rank1>("w"));
     assert_eq!(wrong_type, "Tensors::get: cannot take `w`: the tensor holds u8, not f32");
     assert!(refusal(tensors.get::<u8, Rank2>("w")).ends_with("shape [2], not rank 2"));

@@ -1,5 +1,6 @@
 """What `load` returns in every framework: ops with Python signatures, as attributes."""
 
+import difflib
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
@@ -44,6 +45,8 @@ class Op:
         for name in kwargs:
             if name not in self._names:
                 cause = f"there is no parameter `{name}`"
+                if nearest := difflib.get_close_matches(name, self._names, n=1):
+                    return f"{self.__name__}: {cause}; did you mean `{nearest[0]}`?"
         return f"{self.__name__}: {cause}; the op takes {', '.join(self._names)}"
 
     @property
@@ -84,6 +87,7 @@ class Ops(Generic[AnOp]):
         vars(self).update(self.__ops)
 
     def __getattr__(self, name: str) -> AnOp:
+        # Given `name` and `obj`, Python's traceback suggests the nearest op.
         raise AttributeError(f"the bundle has no op `{name}`", name=name, obj=self)
 
     def __iter__(self) -> Iterator[str]:

@@ -10,8 +10,7 @@ fn leaked(text: &str) -> &'static str {
 }
 
 fn dtype(name: &str) -> Result<DType, String> {
-    let found = DType::ALL.iter().find(|dtype| dtype.name() == name);
-    found.copied().ok_or_else(|| format!("`{name}` is no element type of this opsmith"))
+    DType::from_name(name).ok_or_else(|| format!("`{name}` is no element type of this opsmith"))
 }
 
 fn type_ref(op: &OpRecord, ty: &TypeRecord) -> Result<TypeRef, String> {

@@ -49,7 +49,7 @@ fn usual(allowed: &[DType]) -> DType {
 }
 
 fn dtype(name: &str) -> Result<DType> {
-    DType::ALL.iter().copied().find(|dtype| dtype.name() == name).ok_or_else(|| {
+    DType::from_name(name).ok_or_else(|| {
         let known: Vec<_> = DType::ALL.iter().map(|dtype| dtype.name()).collect();
         format!("`{name}` is not an element type; those are {}", known.join(", ")).into()
     })

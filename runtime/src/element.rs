@@ -114,6 +114,11 @@ impl DType {
         }
     }
 
+    /// The type that has this [`name`](Self::name).
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|dtype| dtype.name() == name)
+    }
+
     /// The type that kernels compute in: f32 for the half types, otherwise the type itself.
     pub(crate) const fn compute(self) -> Self {
         match self {

@@ -112,7 +112,7 @@ fn errors_keep_their_kind() {
 
     let arguments = Arguments::new().input("x", indices(&[5], &[1], &cpu));
     let error = bundle.op("positives").unwrap().call(arguments, &cpu).unwrap_err();
-    assert_eq!(error.to_string(), "positives: `x` is i64, but must be one of f32");
+    assert_eq!(error.to_string(), "positives: `x` is i64, but must be f32");
     assert!(bundle.op("negatives").unwrap_err().to_string().ends_with("has no op `negatives`"));
     let error = bundle.op("positive").unwrap_err();
     assert!(matches!(error, Error::Argument(_)), "{error}");

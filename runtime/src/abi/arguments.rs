@@ -6,8 +6,8 @@ use super::environment::Host;
 use super::export::{Export, Function};
 use super::layout::Any;
 use super::value::Value;
-use crate::call::interface::{Param, ParamKind, Passing, TensorParam};
-use crate::call::{Arg, Op, Scalar, Scalars, Types, one_of};
+use crate::call::interface::{Passing, TensorParam};
+use crate::call::{Arg, Need, Op, Scalar, ScalarKind, Scalars, Types, one_of};
 use crate::device::Device;
 use crate::element::DType;
 use crate::error::{Error, Report, Result};
@@ -87,7 +87,7 @@ impl Arguments {
         host: &mut Host<'_>,
     ) -> Result<Self> {
         let interface = op.interface();
-        let (own, mut rest) = (values, values[interface.params.len()..].iter().map(Any::value));
+        let mut rest = values[interface.params.len()..].iter().map(Any::value);
         let mut types = Types::new(interface);
         for (position, value) in op.open_types().zip(&mut rest) {
             let name = interface.type_params[position].name.to_lowercase();
@@ -115,9 +115,8 @@ impl Arguments {
         let (mut tensors, mut params) = (SmallVec::new(), SmallVec::new());
         for (param, spec) in interface.tensors() {
             let (start, is_read) = (tensors.len(), function.reads(spec));
-            for (item, any) in
-                items(interface.params[param].name, spec, &own[param])?.iter().enumerate()
-            {
+            let items = items(interface.params[param].name, spec, &values[param])?;
+            for (item, any) in items.iter().enumerate() {
                 let name = || interface.item_name(param, item);
                 // SAFETY: the caller vouches for the lifetime, and `function` reads no hollow tensor.
                 let (dtype, tensor) = unsafe {
@@ -141,11 +140,10 @@ impl Arguments {
         }
         let dtypes = settle(export, op, types, function)?;
 
-        let mut scalars = Vec::new();
-        for (param, any) in interface.params.iter().zip(own) {
-            read_scalar(param, any, &dtypes, &mut scalars)?;
-        }
-        Ok(Self { tensors, params, dtypes, ranks, scalars: Scalars(scalars) })
+        let scalars = Scalars::read(interface, &dtypes, |param, need| {
+            read_scalars(interface.params[param].name, need, &values[param])
+        })?;
+        Ok(Self { tensors, params, dtypes, ranks, scalars })
     }
 
     /// Runs `work` on the arguments. A mutable tensor that overlaps no other is updated where it lies.
@@ -204,47 +202,27 @@ fn settle(export: &Export, op: &Op, types: Types, function: Function) -> Result<
     Ok(dtypes)
 }
 
-fn read_scalar(
-    param: &Param,
-    any: &Any,
-    dtypes: &[DType],
-    scalars: &mut Vec<Option<Scalar>>,
-) -> Result<()> {
-    let (dtype, length) = match param.kind {
-        ParamKind::Tensor(_) => {
-            scalars.push(None);
-            return Ok(());
-        }
-        ParamKind::Axis(_) => (Some(DType::I64), None),
-        ParamKind::Scalar { ty, length } => (ty.map(|ty| ty.resolve(dtypes)), length),
-    };
-    let items = match (any.value(), length) {
+fn read_scalars(name: &str, need: Need, any: &Any) -> Result<SmallVec<[Scalar; 4]>> {
+    let items = match (any.value(), need.length) {
         (_, None) => std::slice::from_ref(any),
         (Value::Array(items), Some(length)) if items.len() == length => items,
         (value, Some(length)) => {
-            return Err(mistyped(param.name, value, &format!("an array of {length}")));
+            return Err(mistyped(name, value, &format!("an array of {length}")));
         }
     };
-    for (element, value) in items.iter().map(Any::value).enumerate() {
-        let is_float = dtype.is_some_and(DType::is_float);
-        let scalar = match (value, dtype) {
-            (Value::Bool(flag), Some(DType::Bool)) => Ok(Scalar::Int(flag.into())),
-            (Value::Int(flag @ 0..=1), Some(DType::Bool)) => Ok(Scalar::Int(flag)),
-            (_, Some(DType::Bool)) => Err("true or false"),
-            (Value::Int(number @ 0..), None) => Ok(Scalar::Usize(number as usize)),
-            (_, None) => Err("an integer that is not negative"),
-            (Value::Int(number), _) => Ok(Scalar::Int(number)),
-            (Value::Float(number), _) if is_float => Ok(Scalar::Float(number)),
-            _ => Err(if is_float { "a number" } else { "an integer of 64 bits" }),
-        };
-        scalars.push(Some(scalar.map_err(|need| {
-            let name =
-                length.map_or(param.name.to_owned(), |_| format!("{}[{element}]", param.name));
-            match (value, mistyped(&name, value, need)) {
+    let read = |(element, value)| match (value, need.kind) {
+        (Value::Bool(flag), ScalarKind::Bool) => Ok(Scalar::Int(flag.into())),
+        (Value::Int(flag @ 0..=1), ScalarKind::Bool) => Ok(Scalar::Int(flag)),
+        (Value::Int(number @ 0..), ScalarKind::Usize) => Ok(Scalar::Usize(number as usize)),
+        (Value::Int(number), ScalarKind::Int | ScalarKind::Float) => Ok(Scalar::Int(number)),
+        (Value::Float(number), ScalarKind::Float) => Ok(Scalar::Float(number)),
+        _ => {
+            let name = need.length.map_or(name.to_owned(), |_| format!("{name}[{element}]"));
+            Err(match (value, mistyped(&name, value, need.kind.noun())) {
                 (Value::Int(_), Error::Type(report)) => Error::Argument(report),
                 (_, error) => error,
-            }
-        })?));
-    }
-    Ok(())
+            })
+        }
+    };
+    items.iter().map(Any::value).enumerate().map(read).collect()
 }

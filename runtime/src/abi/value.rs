@@ -98,7 +98,7 @@ impl Value<'_> {
     pub(super) fn dtype(self) -> Option<DType> {
         match self {
             Self::Type(ty) => ty.dtype().ok(),
-            Self::Text(name) => DType::ALL.iter().copied().find(|dtype| dtype.name() == name),
+            Self::Text(name) => DType::from_name(name),
             _ => None,
         }
     }

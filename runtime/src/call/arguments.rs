@@ -3,8 +3,10 @@
 use smallvec::SmallVec;
 
 use super::arg::Arg;
-use super::interface::{AxisKind, Interface, Param, ParamKind, Passing, TypeRef};
-use super::op::{self, Op};
+use super::interface::{AxisKind, Interface, Param, Passing};
+use super::op::{Op, ParamKind};
+use super::scalars::{Need, Scalar, ScalarKind, Scalars};
+use super::types::Types;
 use crate::element::DType;
 use crate::error::{Error, Report, Result};
 use crate::spelling::check_known;
@@ -100,7 +102,7 @@ impl<Input> Arguments<Input> {
             let is_attribute = matches!(given, Given::Attribute(_));
             let alike = params
                 .iter()
-                .filter(|it| matches!(it.kind, op::ParamKind::Tensor { .. }) != is_attribute);
+                .filter(|it| matches!(it.kind, ParamKind::Tensor { .. }) != is_attribute);
             let known: Vec<_> = alike.map(|param| param.name.as_str()).collect();
             check_known(op, if is_attribute { "attribute" } else { "input" }, name, &known)?;
         }
@@ -144,34 +146,7 @@ pub(crate) struct Parsed<Input> {
     pub(crate) scalars: Scalars,
 }
 
-/// For each argument its value, or nothing if it is a tensor parameter's.
-pub(crate) struct Scalars(pub(crate) Vec<Option<Scalar>>);
-
-#[derive(Clone, Copy)]
-pub(crate) enum Scalar {
-    Float(f64),
-    Int(i64),
-    Usize(usize),
-}
-
-impl Scalars {
-    /// All the arguments, given one for each tensor parameter.
-    pub(crate) fn args<'a>(
-        &self,
-        mut tensors: impl Iterator<Item = Arg<'a>>,
-    ) -> SmallVec<[Arg<'a>; 12]> {
-        let arg = |scalar: &Option<Scalar>| match *scalar {
-            Some(Scalar::Float(value)) => Some(Arg::Float(value)),
-            Some(Scalar::Int(value)) => Some(Arg::Int(value)),
-            Some(Scalar::Usize(value)) => Some(Arg::Usize(value)),
-            None => tensors.next(),
-        };
-        self.0.iter().filter_map(arg).collect()
-    }
-}
-
 impl<Input> Parsed<Input> {
-    /// A type parameter that nothing fixes is `f32`, unless an output of a real call has that type.
     pub(crate) fn new(
         op: &Op,
         mut arguments: Arguments<Input>,
@@ -198,10 +173,10 @@ impl<Input> Parsed<Input> {
         let has_data = inputs.iter().flatten().all(|input| dtype_of(input).is_some());
         let dtypes = types.settle(has_data)?;
 
-        let mut scalars = Vec::new();
-        for param in interface.params {
-            parse_attribute(param, arguments.text(param.name), &dtypes, &mut scalars)?;
-        }
+        let scalars = Scalars::read(interface, &dtypes, |position, need| {
+            let param = &interface.params[position];
+            parse_attribute(param, need, arguments.text(param.name))
+        })?;
         let mut ranks = Vec::new();
         for (axis, spec) in interface.axes.iter().enumerate() {
             let name = spec.name.to_lowercase();
@@ -209,7 +184,7 @@ impl<Input> Parsed<Input> {
                 ranks.push((axis, text.parse().map_err(|_| misspelt(&name, text, "a rank"))?));
             }
         }
-        Ok(Self { inputs, dtypes, ranks, scalars: Scalars(scalars) })
+        Ok(Self { inputs, dtypes, ranks, scalars })
     }
 }
 
@@ -223,121 +198,29 @@ impl Parsed<DynTensor> {
     }
 }
 
-/// Each type parameter's type so far, with the argument that gave it.
-pub(crate) struct Types {
-    interface: &'static Interface,
-    fixed: Vec<Option<(DType, String)>>,
-}
-
-impl Types {
-    pub(crate) fn new(interface: &'static Interface) -> Self {
-        Self { interface, fixed: vec![None; interface.type_params.len()] }
-    }
-
-    pub(crate) fn are_fixed(&self) -> impl Iterator<Item = bool> {
-        self.fixed.iter().map(Option::is_some)
-    }
-
-    pub(crate) fn fix_by_attribute(
-        &mut self,
-        position: usize,
-        name: String,
-        text: &str,
-    ) -> Result<()> {
-        let allowed = self.interface.type_params[position].allowed;
-        let dtype = allowed.iter().find(|dtype| dtype.name() == text);
-        let dtype = dtype.ok_or_else(|| misspelt(&name, text, &one_of(allowed)))?;
-        self.fixed[position] = Some((*dtype, name));
-        Ok(())
-    }
-
-    pub(crate) fn fix(&mut self, ty: TypeRef, dtype: DType, name: String) -> Result<()> {
-        let rule = match ty {
-            TypeRef::Fixed(needed) if needed == dtype => return Ok(()),
-            TypeRef::Fixed(needed) => format!("must be {needed}"),
-            TypeRef::Param(position) => {
-                let param = &self.interface.type_params[position];
-                match self.fixed[position].get_or_insert_with(|| (dtype, name.clone())) {
-                    (other, giver) if *other != dtype => {
-                        format!("`{giver}` is {other}, and both are `{}`", param.name)
-                    }
-                    _ if param.allowed.contains(&dtype) => return Ok(()),
-                    _ => format!("must be {}", one_of(param.allowed)),
-                }
-            }
-        };
-        Err(Error::Type(Report::new(format!("`{name}` is {dtype}, but {rule}")).about(name)))
-    }
-
-    pub(crate) fn settle(self, has_data: bool) -> Result<Vec<DType>> {
-        let interface = self.interface;
-        let settle = |(position, fixed): (usize, Option<(DType, String)>)| {
-            let ty = TypeRef::Param(position);
-            let is_needed = has_data
-                && interface.outputs.iter().any(|output| output.ty == ty)
-                && interface
-                    .tensors()
-                    .all(|(_, it)| it.ty != ty || it.passing == Passing::Optional);
-            match fixed {
-                Some((dtype, _)) => Ok(dtype),
-                None if is_needed => {
-                    let param = &interface.type_params[position];
-                    Err(missing(&param.name.to_lowercase(), &one_of(param.allowed)))
-                }
-                // An op of a bundle may lack `f32`.
-                None => match interface.type_params[position].allowed {
-                    allowed @ &[first, ..] if !allowed.contains(&DType::F32) => Ok(first),
-                    _ => Ok(DType::F32),
-                },
-            }
-        };
-        self.fixed.into_iter().enumerate().map(settle).collect()
-    }
-}
-
-fn parse_attribute(
-    param: &Param,
-    text: Option<&str>,
-    dtypes: &[DType],
-    scalars: &mut Vec<Option<Scalar>>,
-) -> Result<()> {
-    let (dtype, length) = match param.kind {
-        ParamKind::Tensor(_) => {
-            scalars.push(None);
-            return Ok(());
-        }
-        ParamKind::Axis(_) => (Some(DType::I64), None),
-        ParamKind::Scalar { ty, length } => (ty.map(|ty| ty.resolve(dtypes)), length),
+fn parse_attribute(param: &Param, need: Need, text: Option<&str>) -> Result<Vec<Scalar>> {
+    let parse = |text: &str| match need.kind {
+        ScalarKind::Usize => text.parse().ok().map(Scalar::Usize),
+        ScalarKind::Bool => text.parse::<bool>().ok().map(|flag| Scalar::Int(flag.into())),
+        ScalarKind::Float => text.parse().ok().map(Scalar::Float),
+        ScalarKind::Int => text.parse().ok().map(Scalar::Int),
     };
-    let (noun, parse): (_, fn(&str) -> Option<Scalar>) = match dtype {
-        None => ("an integer that is not negative", |text| text.parse().ok().map(Scalar::Usize)),
-        Some(DType::Bool) => {
-            ("true or false", |text| Some(Scalar::Int(text.parse::<bool>().ok()?.into())))
+    let words = || match need.length {
+        Some(length) => {
+            format!("{length} values with commas between them, each {}", need.kind.noun())
         }
-        Some(dtype) if dtype.is_float() => {
-            ("a number", |text| text.parse().ok().map(Scalar::Float))
-        }
-        Some(_) => ("an integer", |text| text.parse().ok().map(Scalar::Int)),
+        None => need.kind.noun().to_owned(),
     };
-    let need = match length {
-        Some(length) => format!("{length} values with commas between them, each {noun}"),
-        None => noun.to_owned(),
-    };
-    let text = text.ok_or_else(|| missing(param.name, &need))?;
+    let text = text.ok_or_else(|| missing(param.name, &words()))?;
     let values: Option<Vec<_>> = text.split(',').map(|part| parse(part.trim())).collect();
-    let values = values.filter(|values| values.len() == length.unwrap_or(1));
-    scalars.extend(values.ok_or_else(|| misspelt(param.name, text, &need))?.into_iter().map(Some));
-    Ok(())
+    let values = values.filter(|values| values.len() == need.length.unwrap_or(1));
+    values.ok_or_else(|| misspelt(param.name, text, &words()))
 }
 
-fn missing(name: &str, need: &str) -> Error {
+pub(super) fn missing(name: &str, need: &str) -> Error {
     refusal(name, format!("the attribute `{name}` is missing; it is {need}"))
 }
 
-fn misspelt(name: &str, text: &str, need: &str) -> Error {
+pub(super) fn misspelt(name: &str, text: &str, need: &str) -> Error {
     refusal(name, format!("the attribute `{name}` is `{text}`, but must be {need}"))
-}
-
-pub(crate) fn one_of(dtypes: &[DType]) -> String {
-    format!("one of {}", dtypes.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(", "))
 }

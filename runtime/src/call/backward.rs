@@ -12,6 +12,7 @@ use super::frame::Frame;
 use super::interface::{Direction, Extent};
 use super::watch::Watch;
 use crate::device::Device;
+use crate::element::DType;
 use crate::error::{Error, Report, Result, Site};
 use crate::pooled::Pooled;
 use crate::tensor::{Dims, DynTensor, round_to, sum_to};
@@ -99,6 +100,20 @@ impl Record {
 }
 
 impl Binding {
+    /// There is a seed, or none, for each output.
+    pub(super) fn check_seeds<'a>(
+        &self,
+        seeds: impl Iterator<Item = Option<&'a DynTensor>>,
+        device: &Device,
+    ) -> Result<()> {
+        for (output, seed) in seeds.enumerate() {
+            let Some(seed) = seed else { continue };
+            let dtype = self.dtype(self.interface.outputs[output].ty);
+            check_seed(seed, dtype, &self.output_shape(output), device)?;
+        }
+        Ok(())
+    }
+
     /// A gradient's shape as a kernel writes it: broadcast groups are full, but for the summed tails.
     pub(super) fn gradient_shape(&self, param: usize, item: usize, mut summed_tails: u32) -> Dims {
         let mut shape = Dims::new();
@@ -172,10 +187,7 @@ fn backward_of(
     let mut gradients = Vec::new();
     let Some(mut record) = record.cloned() else { return Ok(InputGradients(gradients)) };
     let site = Site::caller(record.binding.interface.name);
-    for (output, seed) in seeds.iter().enumerate() {
-        let shape = record.binding.output_shape(output);
-        site.run(|| seed.map_or(Ok(()), |seed| check_seed(seed, &shape, &record.device)))?;
-    }
+    site.run(|| record.binding.check_seeds(seeds.iter().copied(), &record.device))?;
     wanted.iter().for_each(|&(param, is_wanted)| record.wanted[param] &= is_wanted);
     let seeds: Vec<_> = seeds.iter().map(|seed| seed.map(DynTensor::detach)).collect();
     record.backward(&seeds, &mut |param, _, gradient| {
@@ -185,8 +197,13 @@ fn backward_of(
     Ok(InputGradients(gradients))
 }
 
-/// A seed has the shape and the device of the tensor whose gradient it is.
-pub(crate) fn check_seed(seed: &DynTensor, shape: &[usize], device: &Device) -> Result<()> {
+/// A seed has the type, the shape and the device of the tensor whose gradient it is.
+pub(crate) fn check_seed(
+    seed: &DynTensor,
+    dtype: DType,
+    shape: &[usize],
+    device: &Device,
+) -> Result<()> {
     if seed.shape() != shape {
         let message =
             format!("the seed has shape {:?}, but its output has shape {shape:?}", seed.shape());
@@ -196,6 +213,10 @@ pub(crate) fn check_seed(seed: &DynTensor, shape: &[usize], device: &Device) -> 
     if seed.device != *device {
         let message = format!("the seed is on {}, but its output is on {device}", seed.device);
         return Err(Error::Device(Report::new(message).about("seed")));
+    }
+    if seed.dtype != dtype {
+        let message = format!("the seed is {}, but its output is {dtype}", seed.dtype);
+        return Err(Error::Type(Report::new(message).about("seed")));
     }
     Ok(())
 }

@@ -4,10 +4,9 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::arg::Arg;
 use super::arguments::{Arguments, Parsed};
 use super::forward::Call;
-use super::interface::{Entry, Passing};
+use super::interface::Entry;
 use super::op::Op;
 use crate::device::Device;
 use crate::element::DType;
@@ -82,14 +81,8 @@ impl DynCall {
             return outputs.map_err(|error| error.or_at(self.op.site()));
         }
         let interface = self.entry.interface;
-        let Parsed { inputs, ranks, scalars, .. } = &mut self.parsed;
-        let tensors = inputs.iter_mut().zip(interface.tensors()).map(|(items, (_, tensor))| {
-            match tensor.passing {
-                Passing::Mutable => Arg::Mutable(&mut items[0]),
-                _ => Arg::Tensors(items),
-            }
-        });
-        let mut args = scalars.args(tensors);
+        let ranks = &self.parsed.ranks.clone();
+        let mut args = self.parsed.args(interface);
         let mut outputs: SmallVec<[_; 2]> = interface.outputs.iter().map(|_| None).collect();
         let call = Call { entry: self.entry, ranks, device: Some(&self.device) };
         call.run_at(self.op.site(), &mut args, &mut outputs)?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::arg::Arg;
-use super::backward::{Record, Wanted, check_seed};
+use super::backward::{Record, Wanted};
 use super::binding::Binding;
 use super::buffers::{Buffer, Buffers, Slot};
 use super::forward::Call;
@@ -171,15 +171,7 @@ impl Stateless<'_> {
         for (position, (spec, tensor)) in self.op.carried().zip(carried).enumerate() {
             check_carried(&binding, spec, position, tensor)?;
         }
-        for (output, seed) in seeds.iter().enumerate() {
-            let Some(seed) = seed else { continue };
-            check_seed(seed, &binding.output_shape(output), device)?;
-            let dtype = binding.dtype(entry.interface.outputs[output].ty);
-            if seed.dtype != dtype {
-                let message = format!("the seed is {}, but its output is {dtype}", seed.dtype);
-                return Err(Error::Type(Report::new(message).about("seed")));
-            }
-        }
+        binding.check_seeds(seeds.iter().map(Option::as_ref), device)?;
         let (device, wanted, watch) = (device.clone(), Wanted::from_slice(wanted), Watch::Nothing);
         let mut record = Record { backward, binding, device, buffers, wanted, watch, scope: None };
         record.backward(seeds, &mut |_, _, gradient| {

@@ -249,12 +249,11 @@ impl safetensors::View for Dense {
     }
 
     fn data(&self) -> Cow<'_, [u8]> {
-        // SAFETY: a dense host tensor is that many initialised bytes, which `self` keeps.
-        unsafe { std::slice::from_raw_parts(self.0.address() as *const u8, self.data_len()) }.into()
+        self.0.host_bytes().into()
     }
 
     fn data_len(&self) -> usize {
-        self.0.layout.count() * self.0.dtype.size()
+        self.0.host_bytes().len()
     }
 }
 

@@ -8,7 +8,6 @@ use smallvec::SmallVec;
 
 use super::{Blocked, Edge, Node, Origin, Rule, View};
 use crate::call::{Watch, check_seed, checks};
-
 use crate::error::{Error, Report, Result, Site};
 use crate::pooled::Pooled;
 use crate::tensor::{DynTensor, Layout, add_into, sum_to};
@@ -59,11 +58,7 @@ pub(super) fn run(roots: &[(&DynTensor, &DynTensor)], site: Site) -> Result<Kept
 }
 
 fn check_root(root: &DynTensor, seed: &DynTensor) -> Result<()> {
-    check_seed(seed, root.shape(), &root.device)?;
-    if seed.dtype != root.dtype {
-        let message = format!("the seed is {}, but its output is {}", seed.dtype, root.dtype);
-        return Err(Error::Type(Report::new(message).about("seed")));
-    }
+    check_seed(seed, root.dtype, root.shape(), &root.device)?;
     root.origin.blocked().map_or(Ok(()), |blocked| Err(blocked.explain()))
 }
 
@@ -218,8 +213,7 @@ impl Pass {
             self.send(values, gradient.read_window(window)?.copied()?)?;
         }
         let Some(base) = base else { return Ok(()) };
-        let zero = &[0; size_of::<f64>()][..gradient.dtype.size()];
-        let zeros = DynTensor::repeated(zero, gradient.dtype, window.shape(), &gradient.device)?;
+        let zeros = gradient.repeated_zero(window.shape())?;
         gradient.write_window(window, &zeros)?;
         self.send(base, gradient)
     }

@@ -165,6 +165,11 @@ impl DynTensor {
         Ok(Self::new(Storage::from_bytes(device, element)?, layout, dtype, device))
     }
 
+    /// One zero of this tensor's type and on its device, seen at every position of `shape`.
+    pub(crate) fn repeated_zero(&self, shape: &[usize]) -> Result<Self> {
+        Self::repeated(&[0; size_of::<f64>()][..self.dtype.size()], self.dtype, shape, &self.device)
+    }
+
     /// The same storage under a layout that stays inside it, off the tape.
     #[inline]
     pub(crate) fn view(&self, layout: Layout) -> Self {
@@ -197,15 +202,18 @@ impl DynTensor {
         if self.layout.is_dense() { Ok(self.detach()) } else { self.copied() }
     }
 
+    /// The storage of a dense tensor on the CPU.
+    pub(crate) fn host_bytes(&self) -> &[u8] {
+        assert!(self.device.is_cpu() && self.layout.is_dense());
+        let length = self.layout.count() * self.dtype.size();
+        // SAFETY: such a tensor is that many initialised bytes, and none changes while it is borrowed.
+        unsafe { std::slice::from_raw_parts(self.address() as *const u8, length) }
+    }
+
     pub(crate) fn moved_to(&self, device: &Device, site: Site) -> Result<Self> {
         if self.device.is_cpu() {
             return site.run(|| {
-                let dense = self.dense()?;
-                let bytes = dense.layout.count() * self.dtype.size();
-                // SAFETY: a dense host tensor is that many initialised bytes, which `dense` keeps.
-                let bytes =
-                    unsafe { std::slice::from_raw_parts(dense.address() as *const u8, bytes) };
-                Self::from_elements(bytes, self.dtype, self.shape(), device)
+                Self::from_elements(self.dense()?.host_bytes(), self.dtype, self.shape(), device)
             });
         }
         let bytes = self.to_host::<u8>(site)?;

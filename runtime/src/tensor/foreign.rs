@@ -42,9 +42,7 @@ pub fn view(tensor: &DynTensor) -> (u64, &[isize]) {
 /// # Errors
 /// If memory runs out.
 pub fn root(tensor: &DynTensor) -> Result<DynTensor> {
-    let zero = &[0; size_of::<f64>()][..tensor.dtype.size()];
-    let zeros = DynTensor::repeated(zero, tensor.dtype, tensor.shape(), &tensor.device)?;
-    Ok(DynTensor { origin: tensor.origin.clone(), ..zeros })
+    Ok(DynTensor { origin: tensor.origin.clone(), ..tensor.repeated_zero(tensor.shape())? })
 }
 
 /// The GPU of this number, with its work queued on `stream`. Null is the default stream.

@@ -3,8 +3,9 @@
 use smallvec::SmallVec;
 
 use super::environment::Host;
-use super::export::{Export, Function};
+use super::export::Function;
 use super::layout::Any;
+use super::library::Export;
 use super::value::Value;
 use crate::call::interface::{Passing, TensorParam};
 use crate::call::{Arg, Need, Op, Scalar, ScalarKind, Scalars, Types, one_of};

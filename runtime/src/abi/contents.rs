@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::export::{Export, Library};
+use super::library::{Export, Library};
 use crate::call::interface::{AxisKind, Extent, ParamKind, Passing, TypeRef};
 use crate::call::{Carried, Description, Op};
 

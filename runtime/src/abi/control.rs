@@ -4,9 +4,11 @@ use std::sync::atomic::Ordering;
 
 use super::arguments::mistyped;
 use super::environment::DETERMINISTIC;
-use super::export::{Library, RawCall};
+use super::export::RawCall;
 use super::layout::Any;
-use super::value::{Owned, Value};
+use super::library::Library;
+use super::owned::Owned;
+use super::value::Value;
 use crate::call::{Op, checks};
 use crate::cuda::CallersContext;
 use crate::cuda::programs::{Modes, Program, Programs};

@@ -95,20 +95,18 @@ impl LastError {
         if !argument.is_empty() {
             report = report.about(argument.to_string_lossy());
         }
-        let index = |report| Error::Index { index: self.index, size: self.size as usize, report };
-        let kinds: [&dyn Fn(Report) -> Error; 10] = [
-            &Error::Shape,
-            &index,
-            &Error::Empty,
-            &Error::Argument,
-            &Error::Arithmetic,
-            &Error::Type,
-            &Error::Device,
-            &Error::OutOfMemory,
-            &Error::Gradient,
-            &Error::File,
-        ];
-        let mut errors = kinds.iter().map(|make| make(report.clone()));
-        errors.find(|error| names(error)[0] == kind).unwrap_or(Error::Internal(report))
+        match kind.to_bytes() {
+            b"shape" => Error::Shape(report),
+            b"index" => Error::Index { index: self.index, size: self.size as usize, report },
+            b"empty" => Error::Empty(report),
+            b"argument" => Error::Argument(report),
+            b"arithmetic" => Error::Arithmetic(report),
+            b"type" => Error::Type(report),
+            b"device" => Error::Device(report),
+            b"memory" => Error::OutOfMemory(report),
+            b"gradient" => Error::Gradient(report),
+            b"file" => Error::File(report),
+            _ => Error::Internal(report),
+        }
     }
 }

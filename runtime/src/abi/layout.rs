@@ -3,6 +3,7 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::AtomicU64;
 
+use crate::device::Device;
 use crate::element::DType;
 
 /// `TVMFFITypeIndex`
@@ -85,6 +86,11 @@ impl DlDevice {
     /// Page-locked memory of the host.
     pub(super) const CUDA_HOST: i32 = 3;
     pub(super) const CUDA_MANAGED: i32 = 13;
+
+    pub(super) fn of(device: &Device) -> Self {
+        let on_gpu = |index| Self { kind: Self::CUDA, index: index as i32 };
+        device.cuda_index().map_or(Self::CPU, on_gpu)
+    }
 }
 
 /// `DLDataType`

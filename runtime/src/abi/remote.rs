@@ -1,153 +1,48 @@
-//! The calling side: an op in a loaded library, as a [`DynOp`] whose calls are on this side's tape.
-//!
-//! The library has a runtime of its own, perhaps of another version, so only C crosses over.
+//! An op in a loaded library, as a [`DynOp`] whose calls are on this side's tape.
 
-use std::ffi::c_void;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use smallvec::SmallVec;
 
-use super::environment::Environment;
-use super::error::LastError;
+use super::connection::{Connection, SafeCall, items, malformed, text};
 use super::export::Function;
 use super::layout::Any;
-use super::value::{Owned, Value};
+use super::owned::Owned;
+use super::value::Value;
 use crate::call::interface::{
     Direction, Entry, Interface, ParamKind, Passing, Portable, ShapeRule,
 };
 use crate::call::{
     Arg, Call, CudaSource, Description, DynOp, Op, Parsed, Scalar, Size, Watch, checks, dynamic,
 };
-use crate::cuda::programs::Program;
 use crate::device::Device;
 use crate::element::DType;
 use crate::error::{Error, Result, Site};
 use crate::tape::{self, Edges, Origin, Rule};
 use crate::tensor::DynTensor;
 
-/// `TVMFFISafeCallType`
-pub type SafeCall = unsafe extern "C" fn(*const Environment, *const Any, i32, *mut Any) -> i32;
-
-type FindSymbol = dyn Fn(&str) -> Result<*const c_void> + Send + Sync;
-
-/// A loaded library.
-pub struct Connection {
-    find: Box<FindSymbol>,
-    last_error: unsafe extern "C" fn() -> *const LastError,
-    set_num_threads: SafeCall,
-    /// The count that it was last given.
-    threads: AtomicUsize,
+/// A text that a library gives about an op.
+#[derive(Clone, Copy)]
+pub(crate) enum Text {
+    Ir,
+    Plan,
+    Rust,
 }
 
-/// One op of it.
-pub struct Remote {
+/// One op of a library.
+pub(crate) struct Remote {
     connection: &'static Connection,
     /// Without shapes, which only the library looks at.
     interface: &'static Interface,
     /// In the order of [`Function`].
     functions: [SafeCall; 4],
-    /// The IR, the plan and the Rust code.
+    /// In the order of [`Text`].
     texts: [OnceLock<String>; 3],
     /// These hold no steps. The rules of the tape ask them about types.
     entries: Mutex<Vec<&'static Entry>>,
 }
 
-fn malformed() -> Error {
-    Error::internal("the bundle's library gave a result that its manifest does not describe")
-}
-
-fn items(any: &Any) -> Result<&[Any]> {
-    if let Value::Array(items) = any.value() { Ok(items) } else { Err(malformed()) }
-}
-
-fn text(any: &Any) -> Result<&str> {
-    if let Value::Text(text) = any.value() { Ok(text) } else { Err(malformed()) }
-}
-
 impl Connection {
-    /// `find` gives the address of a symbol.
-    ///
-    /// # Safety
-    /// The symbols are those of a `bundle!`, in a library that is never unloaded.
-    ///
-    /// # Errors
-    /// Those of `find`.
-    pub unsafe fn new(
-        find: impl Fn(&str) -> Result<*const c_void> + Send + Sync + 'static,
-    ) -> Result<Self> {
-        use std::mem::transmute;
-        let (last_error, threads) =
-            (find("opsmith_last_error")?, find("__tvm_ffi_opsmith__set_num_threads")?);
-        // SAFETY: the caller vouches that these are such functions.
-        unsafe {
-            Ok(Self {
-                find: Box::new(find),
-                last_error: transmute::<*const c_void, unsafe extern "C" fn() -> _>(last_error),
-                set_num_threads: transmute::<*const c_void, SafeCall>(threads),
-                threads: AtomicUsize::new(0),
-            })
-        }
-    }
-
-    fn function(&self, name: &str) -> Result<SafeCall> {
-        let address = (self.find)(&format!("__tvm_ffi_{name}"))?;
-        // SAFETY: every symbol with this prefix is such a function.
-        Ok(unsafe { std::mem::transmute::<*const c_void, SafeCall>(address) })
-    }
-
-    /// `op` is left out of an error's text.
-    fn call(
-        &self,
-        function: SafeCall,
-        values: &[Owned],
-        device: &Device,
-        op: &str,
-    ) -> Result<Owned> {
-        let stream = device.gpu().map_or(std::ptr::null_mut(), |gpu| gpu.stream());
-        let (environment, mut result) =
-            (Environment::on(stream, device.is_deterministic()), Owned::NONE);
-        // SAFETY: the values are valid, tensors among them lie on the environment's device, and
-        // this side's streams are never destroyed.
-        unsafe {
-            match function(&environment, values.as_ptr().cast(), values.len() as i32, &mut result.0)
-            {
-                0 => Ok(result),
-                _ => Err((self.last_error)().as_ref().map_or_else(malformed, |it| it.to_error(op))),
-            }
-        }
-    }
-
-    fn control(&self, name: &str, values: &[Owned], op: &str) -> Result<Owned> {
-        self.call(self.function(&format!("opsmith__{name}"))?, values, &Device::cpu(), op)
-    }
-
-    /// Its name, its version of opsmith and its ops, in JSON.
-    ///
-    /// # Errors
-    /// If the library refuses.
-    pub fn contents(&self) -> Result<String> {
-        text(&self.control("contents", &[], "")?.0).map(str::to_owned)
-    }
-
-    /// Every CUDA program that its ops can launch.
-    ///
-    /// # Errors
-    /// If the library refuses.
-    pub fn programs(&self, all_modes: bool) -> Result<Vec<Program>> {
-        let hash = |any: &Any| u128::from_str_radix(text(any)?, 16).map_err(|_| malformed());
-        let program = |any: &Any| match items(any)? {
-            [name, source, kernels @ ..] => Ok(Program {
-                name: text(name)?.to_owned(),
-                source: text(source)?.to_owned(),
-                kernels: kernels.iter().map(hash).collect::<Result<_>>()?,
-            }),
-            _ => Err(malformed()),
-        };
-        let programs = self.control("programs", &[Owned::bool(all_modes)], "")?;
-        items(&programs)?.iter().map(program).collect()
-    }
-
     /// The op that `interface` names. Its shapes are not looked at, and its only axes are ranks.
     ///
     /// # Errors
@@ -197,12 +92,8 @@ fn tensors(result: &Any, device: &Device) -> Result<Vec<DynTensor>> {
 
 impl Remote {
     fn call(&self, function: Function, values: &[Owned], device: &Device) -> Result<Owned> {
-        let (connection, threads) = (self.connection, crate::num_threads());
-        if connection.threads.swap(threads, Ordering::Relaxed) != threads {
-            let count = [Owned::int(threads as i64)];
-            connection.call(connection.set_num_threads, &count, &Device::cpu(), "")?;
-        }
-        connection.call(self.functions[function as usize], values, device, self.interface.name)
+        self.connection.share_thread_count()?;
+        self.connection.call(self.functions[function as usize], values, device, self.interface.name)
     }
 
     /// One value for each parameter. `input` gets each tensor, with its parameter's position.
@@ -240,10 +131,15 @@ impl Remote {
         own.chain(types).chain(ranks).collect()
     }
 
-    /// The text that `Op::ir`, `Op::plan` or `Op::rust` gives, by its position in that list.
-    pub(crate) fn text(&self, position: usize) -> &str {
-        self.texts[position].get_or_init(|| {
-            let values = [self.interface.name, ["ir", "plan", "rust"][position]].map(Owned::text);
+    /// The text, or else why the library could not give it.
+    pub(crate) fn text(&self, which: Text) -> &str {
+        let name = match which {
+            Text::Ir => "ir",
+            Text::Plan => "plan",
+            Text::Rust => "rust",
+        };
+        self.texts[which as usize].get_or_init(|| {
+            let values = [self.interface.name, name].map(Owned::text);
             let described = self.connection.control("describe", &values, "");
             described.and_then(|it| Ok(text(&it)?.to_owned())).unwrap_or_else(|it| it.to_string())
         })

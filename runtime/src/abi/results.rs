@@ -5,7 +5,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use super::layout::{Allocator, DataType, DlDevice, DlTensor, ManagedTensor};
-use super::value::Owned;
+use super::owned::Owned;
 use crate::call::{Placer, Request, Slot, Tensors};
 use crate::element::DType;
 use crate::error::{Error, Report, Result};

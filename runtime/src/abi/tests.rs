@@ -3,7 +3,8 @@ use std::mem::offset_of;
 use std::ptr;
 
 use super::layout::*;
-use super::value::{Owned, Value};
+use super::owned::Owned;
+use super::value::Value;
 use super::xla;
 use super::{Environment, RawCall, last_error};
 use crate::{DType, Device, DynTensor, Error};

@@ -6,9 +6,11 @@ use std::ptr;
 use super::arguments::tensor;
 use super::environment::{Environment, Host};
 use super::error::{c_string, without_panics};
-use super::export::{Exported, Function, Library};
+use super::export::{Exported, Function};
 use super::layout::{Any, Bytes, DataType, DlDevice, DlTensor};
-use super::value::{Owned, slice};
+use super::library::Library;
+use super::owned::Owned;
+use super::value::slice;
 use crate::element::DType;
 use crate::error::{Error, Report, Result};
 

@@ -5,13 +5,17 @@ use std::fmt;
 use super::arguments::{Arguments, Parsed};
 use super::infer::InferredShape;
 use super::interface::{self, AxisKind, Interface, Passing, Portable, ShapeRule, TypeRef};
-use crate::abi::Remote;
+use crate::abi::{Remote, Text};
 use crate::cuda::CudaKernel;
 use crate::element::DType;
 use crate::error::{Error, Report, Result, Site};
 
 /// What `#[op]` knows about an op, as its `OP`. Reading it compiles no kernel.
-pub struct Op(Description, Option<&'static Remote>);
+pub struct Op {
+    description: Description,
+    /// Present if its code lies in a loaded bundle.
+    remote: Option<&'static Remote>,
+}
 
 /// The contents of an [`Op`].
 #[allow(missing_docs)]
@@ -29,12 +33,12 @@ pub struct Description {
 impl Description {
     /// Hides the fields.
     pub const fn into_op(self) -> Op {
-        Op(self, None)
+        Op { description: self, remote: None }
     }
 
     /// The fields of an op.
     pub const fn of(op: &Op) -> &Self {
-        &op.0
+        &op.description
     }
 }
 
@@ -96,17 +100,16 @@ pub struct CudaSource {
 }
 
 impl Op {
-    /// An op whose code lies in a loaded bundle.
     pub(crate) fn remote(description: Description, remote: &'static Remote) -> Self {
-        Self(description, Some(remote))
+        Self { description, remote: Some(remote) }
     }
 
     pub(crate) fn in_bundle(&self) -> Option<&'static Remote> {
-        self.1
+        self.remote
     }
 
     pub(crate) fn interface(&self) -> &'static Interface {
-        self.0.rule.interface
+        self.description.rule.interface
     }
 
     /// Its name.
@@ -116,12 +119,12 @@ impl Op {
 
     /// Its author's doc comment.
     pub fn docs(&self) -> &'static str {
-        self.0.docs
+        self.description.docs
     }
 
     /// Its signature on one line, as the author spelled it.
     pub fn signature(&self) -> &'static str {
-        self.0.signature
+        self.description.signature
     }
 
     /// Each type parameter's name, and the types that it allows.
@@ -195,31 +198,31 @@ impl Op {
     pub fn infer(&self, arguments: &Arguments<Vec<usize>>) -> Result<Vec<InferredShape>> {
         let site = self.site();
         let parsed = site.run(|| Parsed::new(self, arguments.clone(), |_| None))?;
-        if let Some(remote) = self.1 {
+        if let Some(remote) = self.remote {
             let shapes = site.run(|| remote.infer(self, &parsed))?;
             return Ok(shapes.into_iter().map(InferredShape).collect());
         }
         let shapes: Vec<Vec<&[usize]>> =
             parsed.inputs.iter().map(|items| items.iter().map(Vec::as_slice).collect()).collect();
         let args = parsed.scalars.args(shapes.iter().map(|shapes| super::Arg::Shapes(shapes)));
-        self.0.rule.infer_at(site, &parsed.dtypes, &parsed.ranks, &args)
+        self.description.rule.infer_at(site, &parsed.dtypes, &parsed.ranks, &args)
     }
 
     /// Both directions in the compiler's intermediate form, for `opsmith show`.
     #[doc(hidden)]
     pub fn ir(&self) -> &'static str {
-        self.1.map_or(self.0.ir, |remote| remote.text(0))
+        self.remote.map_or(self.description.ir, |remote| remote.text(Text::Ir))
     }
 
     /// The kernels, saved values and checks, in words that any version may change.
     pub fn plan(&self) -> &'static str {
-        self.1.map_or(self.0.plan, |remote| remote.text(1))
+        self.remote.map_or(self.description.plan, |remote| remote.text(Text::Plan))
     }
 
     /// The generated host code and CPU kernels, as unformatted Rust, for `opsmith show`.
     #[doc(hidden)]
     pub fn rust(&self) -> &'static str {
-        self.1.map_or(self.0.rust, |remote| remote.text(2))
+        self.remote.map_or(self.description.rust, |remote| remote.text(Text::Rust))
     }
 
     /// Each CUDA kernel, for one type for each type parameter.
@@ -236,14 +239,14 @@ impl Op {
                 format!("the types [{}] do not fit `{}`", given.join(", "), self.signature());
             return Err(Error::Type(Report::new(message)).at(self.site()));
         }
-        if let Some(remote) = self.1 {
+        if let Some(remote) = self.remote {
             return self.site().run(|| remote.cuda_sources(dtypes));
         }
         let source = |kernel: &CudaKernel| CudaSource {
             name: kernel.name.to_owned(),
             text: kernel.source(dtypes),
         };
-        Ok(self.0.cuda.iter().map(source).collect())
+        Ok(self.description.cuda.iter().map(source).collect())
     }
 
     /// A call by name comes from a file or another language, where a line of Rust means nothing.

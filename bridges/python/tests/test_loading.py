@@ -92,6 +92,10 @@ def test_every_op_can_be_registered_for_callers_in_cpp(bundle):
     assert {f"eagerly::{name}" for name in ops} <= set(torch._C._dispatch_get_all_op_names())
 
 
+def test_a_refusal_reaches_a_host_that_loads_tvm_ffi_privately(bundle, run_program):
+    run_program("local_ffi.py", bundle)
+
+
 def test_ops_describe_themselves(bundle):
     ops = opsmith.numpy.load(bundle)
     assert "softmax" in list(ops)

@@ -44,11 +44,41 @@ pub(super) unsafe fn tensor(
     // SAFETY: a call's tensors stay valid while it runs, and the caller vouches for the rest.
     let share = |device: Device| unsafe { given.share(&device, None, is_writable) };
     let shared = host.device(given.device).and_then(share).and_then(|tensor| {
-        let message = "it is to be written, but some of its positions share an element";
-        let repeats = is_writable && tensor.layout.repeats();
+        let message = "it is to be written, but some of its positions may share an element";
+        let repeats = is_writable && tensor.layout.may_repeat();
         if repeats { Err(Error::Argument(Report::new(message))) } else { Ok(tensor) }
     });
     shared.map_err(|error| error.within(format_args!("`{}`", name())))
+}
+
+/// Like [`tensor`], for one that is read.
+///
+/// A kernel takes a `bool` for the byte 0 or 1, but DLPack does not promise that, and in NumPy any
+/// other byte is true too. On a GPU the search for those would cost a wait, so there is none.
+///
+/// # Safety
+/// As for [`tensor`].
+unsafe fn input(
+    host: &mut Host<'_>,
+    value: Value<'_>,
+    is_writable: bool,
+    name: &dyn Fn() -> String,
+) -> Result<DynTensor> {
+    // SAFETY: the caller vouches for it.
+    let given = unsafe { tensor(host, value, is_writable, name) }?;
+    if given.dtype != DType::Bool || given.device.is_cuda() {
+        return Ok(given);
+    }
+    let mut flags = given.dense()?;
+    if flags.host_bytes().iter().fold(0, |bits, byte| bits | byte) > 1 {
+        let valid: Vec<_> = flags.host_bytes().iter().map(|&byte| u8::from(byte != 0)).collect();
+        flags = DynTensor::from_elements(&valid, DType::Bool, given.shape(), &given.device)?;
+        if is_writable {
+            // SAFETY: it was given to be written, and the flags are new and of its shape.
+            unsafe { given.overwrite(&flags) }?;
+        }
+    }
+    Ok(if is_writable { given } else { flags })
 }
 
 /// The type, if it is stated, and the shape of a tensor or of a stand-in.
@@ -123,7 +153,7 @@ impl Arguments {
                 let (dtype, tensor) = unsafe {
                     if is_read {
                         let tensor =
-                            tensor(host, any.value(), spec.passing == Passing::Mutable, &name)?;
+                            input(host, any.value(), spec.passing == Passing::Mutable, &name)?;
                         (Some(tensor.dtype), tensor)
                     } else {
                         let (dtype, shape) = outline(any.value(), &name)?;

@@ -1,6 +1,7 @@
 //! What the host of a call decides: its stream, its allocator and its settings.
 
 use std::ffi::{c_char, c_void};
+use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Once, OnceLock};
 
@@ -41,18 +42,26 @@ pub(super) struct Tvm {
 }
 
 impl Tvm {
-    pub(super) fn get() -> Option<&'static Self> {
+    /// As the first call with a null handle found it, since the search costs more than a small op.
+    fn get() -> Option<&'static Self> {
         static FOUND: OnceLock<Option<Tvm>> = OnceLock::new();
         FOUND.get_or_init(Self::find).as_ref()
     }
 
-    fn find() -> Option<Self> {
+    pub(super) fn find() -> Option<Self> {
         #[cfg(unix)]
-        let library = libloading::os::unix::Library::this();
+        let library = {
+            use libloading::os::unix::{Library, RTLD_LAZY};
+            // The process's own symbols leave out a library that was loaded with `RTLD_LOCAL`.
+            let name = libloading::library_filename("tvm_ffi");
+            // SAFETY: this finds only a library that is loaded, so no initialiser runs.
+            let loaded = unsafe { Library::open(Some(&name), RTLD_LAZY | libc::RTLD_NOLOAD) };
+            loaded.unwrap_or_else(|_| Library::this())
+        };
         #[cfg(windows)]
         let library = libloading::os::windows::Library::open_already_loaded("tvm_ffi.dll").ok()?;
-        // SAFETY: the fields' types follow c_api.h and c_env_api.h. Whoever called through that
-        // library keeps it loaded.
+        let library = ManuallyDrop::new(library);
+        // SAFETY: the fields' types follow c_api.h and c_env_api.h, and the library is never closed.
         unsafe {
             Some(Self {
                 stream: *library.get("TVMFFIEnvGetStream").ok()?,
@@ -108,11 +117,12 @@ impl<'a> Host<'a> {
         }
         static KERNELS: Once = Once::new();
         KERNELS.call_once(precompiled::use_those_beside_library);
-        let stream = match (self.environment, Tvm::get()) {
-            (Some(given), _) => given.stream,
+        let stream = match self.environment {
+            Some(given) => given.stream,
             // SAFETY: it only reads a setting.
-            (None, Some(tvm)) => unsafe { (tvm.stream)(DlDevice::CUDA, place.index) },
-            (None, None) => std::ptr::null_mut(),
+            None => Tvm::get().map_or(std::ptr::null_mut(), |tvm| unsafe {
+                (tvm.stream)(DlDevice::CUDA, place.index)
+            }),
         };
         self.context.get_or_insert_with(CallersContext::save);
         // SAFETY: the stream is the host's for this device.

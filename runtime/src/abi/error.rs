@@ -59,7 +59,7 @@ pub(super) fn without_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 pub(super) fn publish(error: &Error, through_tvm: bool) {
     let [kind, exception] = names(error);
     let texts = [&error.to_string(), error.report().argument().unwrap_or("")].map(c_string);
-    if let Some(tvm) = Tvm::get().filter(|_| through_tvm) {
+    if let Some(tvm) = through_tvm.then(Tvm::find).flatten() {
         // SAFETY: both are C strings, which it copies.
         unsafe { (tvm.raise)(exception.as_ptr(), texts[0].as_ptr()) };
     }

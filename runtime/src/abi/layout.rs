@@ -137,12 +137,12 @@ pub(super) struct DlTensor {
     pub(super) rank: i32,
     pub(super) data_type: DataType,
     pub(super) shape: *const i64,
-    /// Null for a dense tensor.
+    /// Before DLPack 1.2, null for a dense tensor.
     pub(super) strides: *const i64,
     pub(super) byte_offset: u64,
 }
 
-/// `DLManagedTensorVersioned`
+/// `DLManagedTensorVersioned`. In another major version, all after the deleter may differ.
 #[repr(C)]
 pub(super) struct ManagedTensor {
     pub(super) version: [u32; 2],
@@ -150,6 +150,12 @@ pub(super) struct ManagedTensor {
     pub(super) deleter: Option<unsafe extern "C" fn(*mut ManagedTensor)>,
     pub(super) flags: u64,
     pub(super) tensor: DlTensor,
+}
+
+impl ManagedTensor {
+    pub(super) const MAJOR_VERSION: u32 = 1;
+    /// One of the flags.
+    pub(super) const READ_ONLY: u64 = 1;
 }
 
 pub(super) type SetError = unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char);

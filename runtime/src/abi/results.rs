@@ -43,8 +43,31 @@ unsafe impl Sync for Allocation {}
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        // SAFETY: this is the tensor's only owner.
-        unsafe { self.0.as_ref().deleter.inspect(|deleter| deleter(self.0.as_ptr())) };
+        let managed = self.0.as_ptr();
+        // SAFETY: this is the tensor's only owner, and the deleter has its place in every version.
+        unsafe { (*managed).deleter.inspect(|deleter| deleter(managed)) };
+    }
+}
+
+impl Allocation {
+    /// Where kernels may write, or else what is wrong with the allocation.
+    fn address(&self) -> Result<u64, String> {
+        let managed = self.0.as_ptr();
+        // SAFETY: the allocator has filled it in, and every version starts with its number.
+        let [major, minor] = unsafe { (*managed).version };
+        if major != ManagedTensor::MAJOR_VERSION {
+            return Err(format!("a tensor of DLPack {major}.{minor}, but this library knows 1.x"));
+        }
+        // SAFETY: the version is that of the struct.
+        let ManagedTensor { flags, tensor, .. } = unsafe { &*managed };
+        if flags & ManagedTensor::READ_ONLY != 0 {
+            return Err("a read-only tensor".to_owned());
+        }
+        match tensor.address() {
+            0 => Err("a tensor with no data".to_owned()),
+            address if address.is_multiple_of(ALIGNMENT) => Ok(address),
+            address => Err(format!("{address:#x}, not a multiple of {ALIGNMENT}")),
+        }
     }
 }
 
@@ -64,7 +87,7 @@ impl Framework {
             rank: 1,
             data_type: DataType::of(dtype),
             shape: shape.as_ptr(),
-            strides: ptr::null(),
+            strides: &1,
             byte_offset: 0,
         };
         let context = (&raw mut cause).cast();
@@ -76,14 +99,9 @@ impl Framework {
                 "out of memory: the framework could not allocate {count} elements of {dtype}: {cause}"
             ))));
         };
-        // SAFETY: the allocator has filled it in.
-        let DlTensor { data, byte_offset, .. } = unsafe { made.as_ref().tensor };
-        let (address, owner) = (data as u64 + byte_offset, Box::new(Allocation(made)));
-        if address == 0 || !address.is_multiple_of(ALIGNMENT) {
-            let message = format!("the allocator gave {address:#x}, not a multiple of {ALIGNMENT}");
-            return Err(Error::Argument(Report::new(message)));
-        }
-        Storage::foreign(address, Some(owner), true)
+        let owner = Box::new(Allocation(made));
+        let refusal = |gift| Error::Argument(Report::new(format!("the allocator gave {gift}")));
+        Storage::foreign(owner.address().map_err(refusal)?, Some(owner), true)
     }
 }
 

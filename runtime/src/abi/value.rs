@@ -118,6 +118,11 @@ impl DlTensor {
         })
     }
 
+    /// That of the first element, or 0 if there is no data.
+    pub(super) fn address(&self) -> u64 {
+        if self.data.is_null() { 0 } else { (self.data as u64).wrapping_add(self.byte_offset) }
+    }
+
     /// # Safety
     /// As for [`DynTensor::over`].
     pub(super) unsafe fn share(
@@ -136,8 +141,7 @@ impl DlTensor {
                 Layout::strided(&shape, &strides)?
             }
         };
-        let address = (self.data as u64).wrapping_add(self.byte_offset);
         // SAFETY: the caller vouches for the memory.
-        unsafe { DynTensor::over(address, dtype, layout, device, owner, is_writable) }
+        unsafe { DynTensor::over(self.address(), dtype, layout, device, owner, is_writable) }
     }
 }

@@ -2,11 +2,14 @@
 
 use std::ffi::c_void;
 
+use smallvec::SmallVec;
+
 use super::{DynTensor, Layout, Storage};
 use crate::cuda::Driver;
 use crate::device::Device;
 use crate::element::DType;
 use crate::error::{Error, Report, Result};
+use crate::rank::MAX_RANK;
 
 /// What keeps foreign memory alive.
 pub type Owner = Box<dyn Send + Sync>;
@@ -74,6 +77,20 @@ impl Layout {
         }
         shape.iter().zip(strides).for_each(|(&size, &stride)| layout.push(size, stride));
         Ok(layout)
+    }
+
+    /// Whether two positions might share an element, as those of sliding windows do. It is false
+    /// for every slice and permutation of a dense tensor.
+    pub(crate) fn may_repeat(&self) -> bool {
+        let long_axes = self.axes().filter(|&(size, _)| size > 1);
+        let mut axes: SmallVec<[_; MAX_RANK]> =
+            long_axes.map(|(size, stride)| (stride.unsigned_abs(), size)).collect();
+        axes.sort_unstable();
+        // Each stride must leap over all that the shorter ones reach.
+        let leap = |reach: usize, &(stride, size): &(usize, usize)| {
+            (stride > reach).then(|| reach + stride * (size - 1))
+        };
+        axes.iter().try_fold(0, leap).is_none()
     }
 }
 

@@ -1,5 +1,6 @@
-use std::ffi::CStr;
-use std::mem::offset_of;
+mod dlpack;
+
+use std::mem::{discriminant, offset_of};
 use std::ptr;
 
 use super::layout::*;
@@ -7,9 +8,9 @@ use super::owned::Owned;
 use super::value::Value;
 use super::xla;
 use super::{Environment, RawCall, last_error};
-use crate::{DType, Device, DynTensor, Error};
+use crate::{DType, Device, DynTensor, Error, Report};
 
-/// The numbers are those of dlpack.h 1.2, TVM-FFI 0.1's c_api.h and XLA's c_api.h 0.3.
+/// The numbers are those of dlpack.h 1.4, TVM-FFI 0.1's c_api.h and XLA's c_api.h 0.3.
 #[cfg(target_pointer_width = "64")]
 #[test]
 fn the_structs_are_laid_out_as_in_the_c_headers() {
@@ -73,14 +74,23 @@ fn a_panic_becomes_an_error() {
 }
 
 #[test]
-fn an_error_keeps_its_parts() {
-    let report = crate::Report::new("index 7 is outside").about("x");
-    super::error::publish(&Error::Index { index: 7, size: 3, report }, false);
-    // SAFETY: it has just been published.
-    let error = unsafe { (*last_error()).to_error("op") };
+fn an_error_keeps_its_kind_and_its_parts() {
+    let report = || Report::new("index 7 is outside").about("x");
+    let sent = |error: &Error| {
+        super::error::publish(error, false);
+        // SAFETY: it has just been published.
+        unsafe { (*last_error()).to_error("op") }
+    };
+    let error = sent(&Error::Index { index: 7, size: 3, report: report() });
     assert!(matches!(error, Error::Index { index: 7, size: 3, .. }));
     assert_eq!(error.report().argument(), Some("x"));
-    assert_eq!(super::error::c_string("a\0b").as_c_str(), c"a\\0b" as &CStr);
+    use Error::{Argument, Arithmetic, Empty, File, Gradient, OutOfMemory, Shape, Type};
+    for kind in
+        [Shape, Empty, Argument, Arithmetic, Type, Error::Device, OutOfMemory, Gradient, File]
+    {
+        assert_eq!(discriminant(&sent(&kind(report()))), discriminant(&kind(report())));
+    }
+    assert_eq!(super::error::c_string("a\0b").as_c_str(), c"a\\0b");
 }
 
 #[test]

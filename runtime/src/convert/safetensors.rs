@@ -20,8 +20,8 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
-use std::fs;
 use std::path::Path;
+use std::{fs, io};
 
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
@@ -130,7 +130,7 @@ impl Tensors {
         Site::caller("Tensors::from_bytes").run(|| Self::parse(bytes, "the data", device))
     }
 
-    /// Writes the whole file, or leaves `path` as it was.
+    /// Writes the whole file, or leaves `path` as it was. A file that is replaced keeps its permissions.
     ///
     /// # Errors
     /// If the file cannot be written, a tensor is named `__metadata__`, or a device fails.
@@ -189,14 +189,21 @@ impl Tensors {
     }
 
     fn replace(&self, path: &Path, tensors: Vec<(&str, Dense)>) -> Result<(), SafeTensorError> {
+        let old = fs::metadata(path).ok();
         // A rename would put a file in the place of a device or a pipe.
-        if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+        if old.as_ref().is_some_and(|old| !old.is_file()) {
             return Ok(fs::write(path, safetensors::serialize(tensors, self.header_metadata())?)?);
+        }
+        // A rename asks only for the folder's permissions.
+        let permissions = old.map(|old| old.permissions());
+        if permissions.as_ref().is_some_and(fs::Permissions::readonly) {
+            return Err(io::Error::other("the file is read-only").into());
         }
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         // Unlike a plain temporary file, this one gets the permissions that any new file would.
         let create = |draft: &Path| fs::File::create_new(draft);
         let draft = tempfile::Builder::new().make_in(path.parent().unwrap_or(&path), create)?;
+        permissions.map_or(Ok(()), |kept| draft.as_file().set_permissions(kept))?;
         safetensors::serialize_to_file(tensors, self.header_metadata(), draft.path())?;
         // After a power cut, the name must not lead to data that never reached the disk.
         draft.as_file().sync_data()?;

@@ -64,9 +64,14 @@ fn a_damaged_file_is_refused() {
     for length in 0..whole.len() {
         assert!(matches!(Tensors::from_bytes(&whole[..length], &cpu), Err(Error::File(_))));
     }
+    for other_kind in [&b"x,y\n1,2\n3,4\n"[..], b"PK\x03\x04\0\0\0\0data.pkl", &file("[]", &[])] {
+        let message = refusal(Tensors::from_bytes(other_kind, &cpu));
+        assert!(message.contains("is not a whole safetensors file: "), "{message}");
+    }
     let foreign = refusal(Tensors::from_bytes(&whole, &cpu));
     assert!(foreign.contains("cannot load `w` from the data: its type is U16"), "{foreign}");
     assert!(refusal(Tensors::load("absent", &cpu)).contains("cannot read absent"));
+    assert!(refusal(Tensors::load(".", &cpu)).contains("cannot read ."));
 }
 
 #[test]
@@ -81,5 +86,23 @@ fn a_failed_save_leaves_the_old_file_and_no_other() -> Result<()> {
     assert!(refusal(tensors.save(path.join("inside"))).contains("cannot write"));
     assert_eq!(fs::read(&path).unwrap(), b"earlier");
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    Ok(())
+}
+
+#[cfg(unix)]
+#[test]
+fn a_save_heeds_and_keeps_the_old_permissions() -> Result<()> {
+    use std::os::unix::fs::PermissionsExt;
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model");
+    let set_mode = |mode| fs::set_permissions(&path, fs::Permissions::from_mode(mode)).unwrap();
+    fs::write(&path, "earlier").unwrap();
+    set_mode(0o444);
+    assert!(refusal(Tensors::new().save(&path)).ends_with("the file is read-only"));
+    assert_eq!(fs::read(&path).unwrap(), b"earlier");
+    set_mode(0o600);
+    Tensors::new().save(&path)?;
+    assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
     Ok(())
 }

@@ -6,6 +6,7 @@
 mod embed;
 mod images;
 mod interface;
+mod library;
 mod load;
 mod manifest;
 
@@ -17,6 +18,6 @@ pub use load::Bundle;
 pub mod __private {
     pub use crate::images::{Images, targets};
     pub use crate::interface::interface;
-    pub use crate::load::connect;
+    pub use crate::library::connect;
     pub use crate::manifest::*;
 }

@@ -1,7 +1,6 @@
 //! Loads a bundle.
 
 use std::collections::BTreeMap;
-use std::ffi::c_void;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{fmt, fs};
@@ -11,6 +10,7 @@ use opsmith_runtime::__private::{file_error, precompiled, unknown_op};
 use opsmith_runtime::{DynOp, Result};
 
 use crate::interface::interface;
+use crate::library::connect;
 use crate::manifest::{MANIFEST, Manifest, own_target};
 
 /// The ops of a folder that `opsmith bundle` made.
@@ -142,32 +142,6 @@ fn ops(
         library.op(interface, op.signature.clone().leak(), op.docs.clone().leak())
     });
     Ok(ops.collect::<Result<Vec<_>>>()?.leak())
-}
-
-/// Opens a library for good.
-///
-/// # Safety
-/// It is trusted.
-///
-/// # Errors
-/// If the system cannot load it, or it has no `bundle!`.
-pub unsafe fn connect(path: &Path) -> Result<&'static Connection> {
-    let name = path.file_name().unwrap_or_default().display().to_string();
-    // SAFETY: the caller trusts its initialisers.
-    let library = unsafe { libloading::Library::new(path) }.map_err(|error| {
-        // The loader's own words are in the error's source.
-        let cause = std::error::Error::source(&error).unwrap_or(&error);
-        file_error(format!("cannot load {name}: {cause}"))
-    })?;
-    let library = &*Box::leak(Box::new(library));
-    let find = move |symbol: &str| {
-        // SAFETY: only the address is taken.
-        unsafe { library.get::<*const c_void>(symbol) }.map(|found| *found).map_err(|_| {
-            file_error(format!("{name} lacks `{symbol}`, which `opsmith::bundle!` exports"))
-        })
-    };
-    // SAFETY: a library with these symbols has them from `bundle!`, and it has been leaked.
-    Ok(Box::leak(Box::new(unsafe { Connection::new(find) }?)))
 }
 
 impl fmt::Debug for Bundle {

@@ -56,6 +56,13 @@ def test_a_damaged_file_is_named(twin, name, damage):
     assert name in str(refusal.value)
 
 
+@pytest.mark.parametrize("text", [b"[]", b'{"name": "app"}', b"\x89PNG", b"[" * 100_000], ids=len)
+def test_a_manifest_of_another_kind_is_refused(tmp_path, text):
+    (tmp_path / "manifest.json").write_bytes(text)
+    with pytest.raises(opsmith.BundleError, match="truncated or altered"):
+        opsmith.numpy.load(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("members", "words"),
     [({"format": 99}, "format 99.*upgrade"), ({"target": "mips-plan9"}, "built for mips-plan9")],

@@ -161,7 +161,7 @@ class Manifest:
             self.crc32: int = stated["crc32"]
             self.sha256: str = stated["sha256"]
             self.ops = [OpSpec(op) for op in members["ops"]]
-        except (ValueError, KeyError, TypeError) as cause:
+        except (ValueError, KeyError, TypeError, RecursionError) as cause:
             raise BundleError(f"{path} is truncated or altered: {cause!r}") from None
 
     def check_library(self) -> None:

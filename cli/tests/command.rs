@@ -205,6 +205,8 @@ fn a_damaged_file_is_refused() {
         folder.write("in", &whole[..length]);
         folder.refuses("run neg --in in --out out", "is not a whole safetensors file");
     }
+    folder.write("in", b"x,y\n1,2\n3,4\n");
+    folder.refuses("run neg --in in --out out", "is not a whole safetensors file");
     folder.refuses("run neg --in absent --out out", "cannot read absent");
     let refuses = |x, words| Folder::with(&[("x", x)]).refuses("run exp --in in --out out", words);
     refuses(Stored(Dtype::U16, vec![1], vec![0; 2]), "U16");

@@ -56,6 +56,13 @@ def test_a_damaged_file_is_named(twin, name, damage):
     assert name in str(refusal.value)
 
 
+@pytest.mark.parametrize("text", [b"[]", b'{"name": "app"}', b"\x89PNG", b"[" * 100_000], ids=len)
+def test_a_manifest_of_another_kind_is_refused(tmp_path, text):
+    (tmp_path / "manifest.json").write_bytes(text)
+    with pytest.raises(opsmith.BundleError, match="truncated or altered"):
+        opsmith.numpy.load(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("members", "words"),
     [({"format": 99}, "format 99.*upgrade"), ({"target": "mips-plan9"}, "built for mips-plan9")],
@@ -90,6 +97,10 @@ def test_loading_twice_and_side_by_side(bundle, twin):
 def test_every_op_can_be_registered_for_callers_in_cpp(bundle):
     ops = opsmith.torch.load(bundle, namespace="eagerly", register_all=True)
     assert {f"eagerly::{name}" for name in ops} <= set(torch._C._dispatch_get_all_op_names())
+
+
+def test_a_refusal_reaches_a_host_that_loads_tvm_ffi_privately(bundle, run_program):
+    run_program("local_ffi.py", bundle)
 
 
 def test_ops_describe_themselves(bundle):

@@ -59,7 +59,7 @@ pub(super) fn without_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 pub(super) fn publish(error: &Error, through_tvm: bool) {
     let [kind, exception] = names(error);
     let texts = [&error.to_string(), error.report().argument().unwrap_or("")].map(c_string);
-    if let Some(tvm) = Tvm::get().filter(|_| through_tvm) {
+    if let Some(tvm) = through_tvm.then(Tvm::find).flatten() {
         // SAFETY: both are C strings, which it copies.
         unsafe { (tvm.raise)(exception.as_ptr(), texts[0].as_ptr()) };
     }
@@ -95,25 +95,18 @@ impl LastError {
         if !argument.is_empty() {
             report = report.about(argument.to_string_lossy());
         }
-        let index = |report| Error::Index { index: self.index, size: self.size as usize, report };
-        let kinds: [&dyn Fn(Report) -> Error; 10] = [
-            &Error::Shape,
-            &index,
-            &Error::Empty,
-            &Error::Argument,
-            &Error::Arithmetic,
-            &Error::Type,
-            &Error::Device,
-            &Error::OutOfMemory,
-            &Error::Gradient,
-            &Error::File,
-        ];
-        let mut errors = kinds.iter().map(|make| make(report.clone()));
-        errors.find(|error| names(error)[0] == kind).unwrap_or(Error::Internal(report))
+        match kind.to_bytes() {
+            b"shape" => Error::Shape(report),
+            b"index" => Error::Index { index: self.index, size: self.size as usize, report },
+            b"empty" => Error::Empty(report),
+            b"argument" => Error::Argument(report),
+            b"arithmetic" => Error::Arithmetic(report),
+            b"type" => Error::Type(report),
+            b"device" => Error::Device(report),
+            b"memory" => Error::OutOfMemory(report),
+            b"gradient" => Error::Gradient(report),
+            b"file" => Error::File(report),
+            _ => Error::Internal(report),
+        }
     }
-}
-
-/// An [`Error::File`] with this text.
-pub fn file_error(message: String) -> Error {
-    Error::File(Report::new(message))
 }

@@ -216,7 +216,12 @@ fn a_call_by_name_reads_attributes_and_records() -> Result<()> {
     let refusal = |arguments| affine::dynamic().call(arguments, &cpu).unwrap_err().to_string();
     assert_eq!(refusal(inputs.clone()), "affine: the attribute `gain` is missing; it is a number");
     assert!(refusal(inputs.clone().attribute("gain", "1,2")).contains("must be a number"));
-    assert!(refusal(inputs.clone().attribute("gian", 1)).contains("the op has `gain`"));
+    assert_eq!(
+        refusal(inputs.clone().attribute("gian", 1)),
+        "affine: there is no attribute `gian`; did you mean `gain`?"
+    );
+    assert!(refusal(inputs.clone().attribute("scale", 1)).ends_with("the op has `gain`"));
+    assert!(refusal(inputs.clone().input("bais", x.clone())).ends_with("did you mean `bias`?"));
     assert!(refusal(Arguments::new().input("x", x)).contains("the input `weight` is missing"));
     let wide = Tensor::<f64, _>::zeros([2], &cpu)?;
     assert!(refusal(inputs.input("bias", wide)).contains("`bias` is f64, but `x` is f32"));
@@ -236,7 +241,7 @@ fn the_description_tells_what_the_op_takes() -> Result<()> {
     assert!(matches!(affine::OP.params()[2].kind, ParamKind::Tensor { optional: true, .. }));
     assert!(ramp::OP.params().iter().map(|param| &param.name).eq(["size", "to"]));
     let kernels = affine::OP.cuda_sources(&[DType::BF16])?;
-    assert!(!kernels.is_empty() && kernels.iter().all(|kernel| kernel.text.contains(kernel.name)));
+    assert!(!kernels.is_empty() && kernels.iter().all(|kernel| kernel.text.contains(&kernel.name)));
     assert!(matches!(affine::OP.cuda_sources(&[DType::I64]), Err(Error::Type(_))));
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Runs compiled ops on every device, and holds them to the compiler's plain evaluator.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use opsmith::{Arguments, DType, Device, DynOp, DynTensor, Error, Gradients, SimdLevel};
 use opsmith_gen::check::check_source;
@@ -16,35 +17,52 @@ use crate::sources::Library;
 /// Lengths on both sides of the sizes of vectors, warps, blocks and pieces.
 const LONG: [i64; 8] = [16, 33, 64, 130, 256, 520, 1030, 4100];
 
+/// The CPU at each SIMD level, and the simulator in both of its modes.
+pub fn devices() -> Vec<Device> {
+    let sim = Device::sim().unwrap();
+    let cpus = SimdLevel::available().iter().copied().flat_map(Device::cpu_with);
+    cpus.chain([sim.deterministic(), sim]).collect()
+}
+
 /// Tries each op of `source` on the cases of `seeds`. Gives how many calls it compared on each
 /// device, and what went wrong.
-pub fn check(source: &str, ops: &[DynOp], seeds: std::ops::Range<u64>) -> (usize, Vec<String>) {
-    let mut devices: Vec<_> =
-        SimdLevel::available().iter().copied().flat_map(Device::cpu_with).collect();
-    let sim = Device::sim().unwrap();
-    devices.extend([sim.deterministic(), sim]);
-    let (mut calls, mut failures) = (0, Vec::new());
+pub fn check(source: &str, ops: &[DynOp], seeds: Range<u64>) -> (usize, Vec<String>) {
+    let (devices, mut calls, mut failures) = (devices(), 0, Vec::new());
     for (name, source) in Library::parse(source).ops() {
-        let func = check_source(&source).unwrap();
-        let Some(op) = ops.iter().find(|op| op.op().name() == name) else {
-            failures.push(format!("{name} is not listed"));
-            continue;
+        let (own, failure) = match ops.iter().find(|op| op.op().name() == name) {
+            Some(op) => check_op(&source, op, DType::F64, &devices, seeds.clone()),
+            None => (0, Some(format!("{name} is not listed"))),
         };
-        let mut trials =
-            seeds.clone().filter_map(|seed| Trial::new(&func, seed)).inspect(|_| calls += 1);
-        failures.extend(trials.find_map(|trial| {
-            devices.iter().find_map(|device| {
-                let why = trial.run(op, device).err()?;
-                let case = trial.oracle.case.describe(&func.signature);
-                Some(format!("{name} on {device:?}: {why}\n{case}"))
-            })
-        }));
+        calls += own;
+        failures.extend(failure);
     }
     (calls, failures)
 }
 
+/// Likewise for the last op of `source`, with `float` for its type parameters that are floats.
+pub fn check_op(
+    source: &str,
+    op: &DynOp,
+    float: DType,
+    devices: &[Device],
+    seeds: Range<u64>,
+) -> (usize, Option<String>) {
+    let (func, mut calls) = (check_source(source).unwrap(), 0);
+    let mut trials = seeds.filter_map(|seed| Trial::new(&func, float, seed));
+    let failure = trials.find_map(|trial| {
+        calls += 1;
+        devices.iter().find_map(|device| {
+            let why = trial.run(op, device).err()?;
+            let case = trial.oracle.case.describe(&func.signature);
+            Some(format!("{} on {device:?}: {why}\n{case}", func.signature.name))
+        })
+    });
+    (calls, failure)
+}
+
 struct Trial<'a> {
     signature: &'a Signature,
+    float: DType,
     oracle: Oracle<'a>,
     seeds: Vec<Vec<Scalar>>,
     /// The parameters whose gradients are asked for.
@@ -54,10 +72,11 @@ struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     /// `None` if rounding could decide the result, or no real call is like the case.
-    fn new(func: &'a Func, seed: u64) -> Option<Self> {
+    fn new(func: &'a Func, float: DType, seed: u64) -> Option<Self> {
         let (signature, random) = (&func.signature, &mut Random::new(!seed));
         let oracle = Oracle::new(func, seed, long_axes(signature, random));
-        let is_single = signature.tensors().any(|(_, tensor)| tensor.ty == ir::Ty::F32);
+        let is_single =
+            float == DType::F32 || signature.tensors().any(|(_, tensor)| tensor.ty == ir::Ty::F32);
         let (tolerance, least_gap) = if is_single { (2e-3, 1e-5) } else { (1e-6, 1e-10) };
         if oracle.edges.gap < least_gap
             || oracle.edges.largest > 1e5
@@ -74,7 +93,7 @@ impl<'a> Trial<'a> {
                 slopes.extend(oracle.slope(param, &seeds, random).map(|slope| (param, slope)));
             }
         }
-        Some(Self { signature, oracle, seeds, slopes, tolerance })
+        Some(Self { signature, float, oracle, seeds, slopes, tolerance })
     }
 
     fn run(&self, op: &DynOp, device: &Device) -> Result<(), String> {
@@ -123,7 +142,10 @@ impl<'a> Trial<'a> {
             let name = &param.name.to_string();
             arguments = match &param.kind {
                 ParamKind::Tensor(form) => {
-                    let dtype = dtype(case.dtype(form.ty));
+                    let dtype = match (form.ty, case.dtype(form.ty)) {
+                        (ir::Ty::Param(_), ir::DType::F64) => self.float,
+                        (_, other) => dtype(other),
+                    };
                     let item = |(item, scalars): (usize, &Vec<Scalar>)| {
                         let shape = shape(self.signature, case, at, &form.shape, item);
                         let item = tensor(scalars, dtype, &shape, device);

@@ -22,6 +22,8 @@ pub struct Failure {
 }
 
 pub const REJECTED: &str = "the op is rejected";
+/// Constants that happen to make a divisor zero are the one mistake that a random op may hold.
+pub const DIVIDES_BY_ZERO: &str = "this divides by zero";
 
 fn failure(kind: &'static str) -> impl Fn(String) -> Failure {
     move |detail| Failure { kind, detail }

@@ -12,7 +12,7 @@ mod random;
 mod shrink;
 mod sources;
 
-use compare::{Failure, REJECTED, Tally, check};
+use compare::{DIVIDES_BY_ZERO, Failure, REJECTED, Tally, check};
 use sources::Library;
 
 /// How many cases a written op gets, and how many a random one.
@@ -103,8 +103,7 @@ fn check_random(op: fn(u64) -> String, usual_seeds: &str) -> Tally {
             println!("seed {seed}:\n{source}");
         }
         let Err(failure) = check(&source, cases.clone(), &mut tally) else { continue };
-        // Constants that happen to make a divisor zero are the one mistake that a random op may hold.
-        if failure.detail == "this divides by zero" {
+        if failure.detail == DIVIDES_BY_ZERO {
             continue;
         }
         let count = failures.entry(failure.kind).or_default();

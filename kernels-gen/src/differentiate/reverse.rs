@@ -283,17 +283,26 @@ impl Sweep<'_> {
             .collect();
         let helpers: Vec<_> =
             each.folds.iter().skip(1).map(|fold| self.replayed.get(fold.result)).collect();
+        let range = self.replayed.range(each.range);
         if let [(Fold { monoid: Monoid::Max | Monoid::Min, term, .. }, gradient)] = seeds[..] {
             // Only the winner's iteration has a gradient.
             self.replayed.values.insert(each.var, helpers[0]);
-            for (value, term) in
+            let take_back = |builder: &mut Builder| {
                 self.block(builder, &each.body, Gradients::from([(term, gradient)]))
-            {
-                self.add(builder, gradients, value, term);
+            };
+            let (body, mut terms) = builder.nested(take_back);
+            if self.hazards.may_lack_winner(each) {
+                let (start, end) = builder.ends(range);
+                let mut guard = Branch::one_sided(builder.prim(Prim::Gt, [end, start]), 0, body);
+                terms.values_mut().for_each(|it| *it = guard.merge_with_zero(builder.func, 0, *it));
+                builder.push(Stmt::If(guard));
+            } else {
+                builder.block.extend(body);
             }
+            terms.into_iter().for_each(|(value, term)| self.add(builder, gradients, value, term));
             return;
         }
-        let (range, var) = (self.replayed.range(each.range), builder.func.value_like(each.var));
+        let var = builder.func.value_like(each.var);
         self.replayed.values.insert(each.var, var);
         let (body, outer) = builder.nested(|builder| {
             let mut inner = Gradients::new();

@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 
 use crate::ir::{
-    BufferId, Expr, Extent, Func, Loop, Monoid, Prim, Range, Role, Stmt, Value, for_each_stmt,
+    BufferId, Expr, Extent, Func, Loop, Monoid, Prim, Range, Stmt, Value, for_each_stmt,
 };
 
 #[derive(Clone, Default)]
@@ -24,20 +24,16 @@ pub struct Hazards {
     unused: HashSet<Value>,
     /// The indices that between them reach every element.
     sweeping: HashSet<Value>,
-    /// The indices of loops that fill an output, and may be empty while another output is not.
+    /// The indices of the loops that may be empty while an output is not.
     idle: HashSet<Value>,
+    /// The indices of the extremes that are computed ahead of a loop, and may go unused.
+    unchecked: HashSet<Value>,
 }
 
 impl Hazards {
     pub fn of(func: &Func) -> Self {
-        let mut hazards = Self { idle: idle_loops(func), ..Self::default() };
-        // A step of a loop reads what a later statement stored in the step before.
-        let mut known = usize::MAX;
-        while std::mem::replace(&mut known, hazards.singular.buffers.len())
-            != hazards.singular.buffers.len()
-        {
-            hazards.find_singular(func, &func.body);
-        }
+        let mut hazards = Self::default();
+        hazards.find_idle(func, &func.body, &mut Vec::new());
         for_each_stmt(&func.body, &mut |stmt| match stmt {
             Stmt::For(each) if matches!(each.range, Range::Over(_)) => {
                 hazards.sweeping.insert(each.var);
@@ -46,8 +42,18 @@ impl Hazards {
             _ => {}
         });
         let outputs = func.buffer_ids().filter(|&buffer| func[buffer].role.is_external());
-        hazards
-            .find_unused(&func.body, &mut Marks { buffers: outputs.collect(), ..Marks::default() });
+        hazards.find_unused(
+            func,
+            &func.body,
+            &mut Marks { buffers: outputs.collect(), ..Marks::default() },
+        );
+        // A step of a loop reads what a later statement stored in the step before.
+        let mut known = usize::MAX;
+        while std::mem::replace(&mut known, hazards.singular.buffers.len())
+            != hazards.singular.buffers.len()
+        {
+            hazards.find_singular(func, &func.body);
+        }
         hazards
     }
 
@@ -56,14 +62,33 @@ impl Hazards {
         self.unused.contains(&result) && self.singular.values.contains(&factor)
     }
 
+    /// Whether an extreme may be that of no terms, and so have no winner.
+    pub fn may_lack_winner(&self, each: &Loop) -> bool {
+        self.unchecked.contains(&each.var)
+    }
+
+    /// `open` holds the ranges of the loops around the block, none of which is empty.
+    fn find_idle(&mut self, func: &Func, block: &[Stmt], open: &mut Vec<Range>) {
+        for stmt in block {
+            let outer = open.len();
+            if let Stmt::For(each) = stmt {
+                if !open.contains(&each.range) && may_be_idle(func, each) {
+                    self.idle.insert(each.var);
+                }
+                open.push(each.range);
+            }
+            stmt.blocks().iter().for_each(|inner| self.find_idle(func, inner, open));
+            open.truncate(outer);
+        }
+    }
+
     fn find_singular(&mut self, func: &Func, block: &[Stmt]) {
         for stmt in block {
             stmt.blocks().iter().for_each(|inner| self.find_singular(func, inner));
             let Marks { values, buffers } = &mut self.singular;
             let mut is_singular = match stmt {
                 Stmt::Let(_, Expr::Prim(prim, _)) => has_pole(*prim),
-                // Moved out of an idle loop, an extreme may be that of no terms.
-                Stmt::For(each) => !self.idle.is_empty() && has_extreme(each),
+                Stmt::For(each) => self.unchecked.contains(&each.var),
                 _ => stmt.read().is_some_and(|buffer| buffers.contains(&buffer)),
             };
             stmt.operands(|value| is_singular |= values.contains(&value));
@@ -76,7 +101,7 @@ impl Hazards {
     }
 
     /// `used` holds what is sure to reach an output whenever the block runs.
-    fn find_unused(&mut self, block: &[Stmt], used: &mut Marks) {
+    fn find_unused(&mut self, func: &Func, block: &[Stmt], used: &mut Marks) {
         for stmt in block.iter().rev() {
             match stmt {
                 Stmt::Let(value, _) if !used.values.contains(value) => {
@@ -101,20 +126,30 @@ impl Hazards {
                 Stmt::For(each) => {
                     let folds = each.folds.iter().filter(|fold| used.values.contains(&fold.result));
                     let terms: Vec<_> = folds.map(|fold| fold.term).collect();
-                    let outer = self.idle.contains(&each.var).then(|| used.values.clone());
-                    used.values.extend(terms);
+                    let outer = self.idle.contains(&each.var).then(|| used.clone());
                     // Only the winner's position is read.
                     if has_extreme(each) {
                         self.sweeping.remove(&each.var);
+                        self.unchecked.extend(
+                            (terms.is_empty() && func[each.var].is_hoisted).then_some(each.var),
+                        );
                     }
-                    self.find_unused(&each.body, used);
+                    used.values.extend(terms);
+                    self.find_unused(func, &each.body, used);
                     if let Some(outer) = outer {
-                        used.values = outer;
+                        // A buffer with the loop's axis is empty when the loop is.
+                        let has_axis = |buffer: &BufferId| {
+                            func[*buffer].shape.iter().any(|&it| Range::Over(it) == each.range)
+                        };
+                        used.buffers.retain(|it| outer.buffers.contains(it) || has_axis(it));
+                        used.values = outer.values;
                     }
                 }
                 // Whatever a step stores may be overwritten.
                 Stmt::Repeat(repeat) => {
-                    repeat.blocks.iter().for_each(|it| self.find_unused(it, &mut Marks::default()))
+                    for block in &repeat.blocks {
+                        self.find_unused(func, block, &mut Marks::default());
+                    }
                 }
                 Stmt::If(branch) => {
                     let [yes, no] = [0, 1].map(|side| {
@@ -122,7 +157,7 @@ impl Hazards {
                         let merges =
                             branch.merges.iter().filter(|it| used.values.contains(&it.result));
                         in_arm.values.extend(merges.map(|merge| merge.from[side]));
-                        self.find_unused(&branch.arms[side], &mut in_arm);
+                        self.find_unused(func, &branch.arms[side], &mut in_arm);
                         in_arm
                     });
                     used.values = &yes.values & &no.values;
@@ -134,21 +169,16 @@ impl Hazards {
     }
 }
 
-fn idle_loops(func: &Func) -> HashSet<Value> {
-    let is_output = |buffer: BufferId| matches!(func[buffer].role, Role::Output(_));
-    let outputs: Vec<_> = func.buffer_ids().filter(|&buffer| is_output(buffer)).collect();
-    let mut idle = HashSet::new();
-    for_each_stmt(&func.body, &mut |stmt| {
-        if let Stmt::For(Loop { var, range: Range::Over(extent @ Extent::Axis(_)), .. }) = stmt
-            && stmt.any(|inner| inner.written().is_some_and(is_output))
-            && outputs.iter().any(|&output| {
-                func.signature.may_be_float(func[output].ty) && !func[output].shape.contains(extent)
-            })
-        {
-            idle.insert(*var);
+/// An op whose outputs are all empty has no backward to run, and an extreme of nothing is refused.
+fn may_be_idle(func: &Func, each: &Loop) -> bool {
+    let signature = &func.signature;
+    let mut outputs = signature.outputs.iter().filter(|output| signature.may_be_float(output.ty));
+    !has_extreme(each)
+        && match each.range {
+            Range::Over(Extent::Literal(size)) => size == 0,
+            Range::Over(extent) => outputs.any(|output| !output.shape.contains(&extent)),
+            Range::Span(..) => true,
         }
-    });
-    idle
 }
 
 fn has_extreme(each: &Loop) -> bool {

@@ -76,6 +76,8 @@ pub struct ValueInfo {
     pub name: Option<String>,
     /// Whether it is the variable of a loop that must not be unrolled, however short.
     pub stays_rolled: bool,
+    /// Whether it is that of a loop that was moved out of another, and runs even if that is empty.
+    pub is_hoisted: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -351,6 +353,7 @@ impl Func {
             ty: ty.compute(),
             name: name.map(str::to_owned),
             stays_rolled: false,
+            is_hoisted: false,
         });
         Value(self.values.len() - 1)
     }

@@ -346,6 +346,10 @@ impl Numbering<'_> {
         {
             target += 1;
         }
+        if target < self.here() {
+            let mut mark = |var: Value| self.func.values[var.index()].is_hoisted = true;
+            stmt.walk(|stmt| stmt.as_loop().into_iter().for_each(|each| mark(each.var)));
+        }
         self.place(stmt, target);
     }
 

@@ -167,3 +167,22 @@ fn scatters_into_two_small_gradients(a: Tensor<f32, N, N, M>, b: Tensor<f32, M, 
         sum(|n: N, m: M| a.get([0, 0, 0]).unwrap_or(0.0) * b.get([m, n % 2, 0]).unwrap_or(0.0))
     })
 }
+
+/// The weight leaves the loop, and is infinite just where that is empty.
+#[op]
+fn weight_of_an_empty_range(x: Tensor<f32, M>, w: Tensor<f32, N>, length: Tensor<i64, N>) -> Tensor<f32, N> {
+    tensor(|n: N| (0..length[n].min(M)).sum(|m| x[m] * (w[n] * (length[n] as f32).recip())))
+}
+
+/// The maximum leaves the sum, and has no winner just where that is empty.
+#[op]
+fn extreme_outside_an_empty_sum(x: Tensor<f32, N>) -> Tensor<f32> {
+    sum(|n: N| x[n] * max(|m: N| x[m]).cos())
+}
+
+/// Likewise where fusion has taken the empty loop away.
+#[op]
+fn extreme_outside_a_fused_loop(x: Tensor<f32, N>, w: Tensor<f32, M>) -> Tensor<f32, M> {
+    let scaled = tensor(|n: N| x[n] * max(|m: N| x[m]));
+    tensor(|m: M| scaled.get([m]).unwrap_or(0.0) * w[m])
+}

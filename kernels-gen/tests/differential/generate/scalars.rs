@@ -45,6 +45,7 @@ const FUNCTIONS: &[&str] = &[
     "#f.max(0.0).sqrt()",
     "({ let v = #f; let root = (v.sqrt() * #f).tanh(); if v > 0.0 { root } else { #f } })",
     "({ let v = #f; if v > 0.0 { v.ln() } else { #f } })",
+    "({ let v = #f; let weight = v.sqrt() * #f; (0..(v > 0.0) as i64).sum(|_| weight * #f) })",
     "({ let v = #f; if v == 0.0 { 1.0 } else { v.sin() / v } })",
 ];
 

@@ -121,20 +121,22 @@ impl Prover<'_> {
         let Expr::Prim(prim, operands) = self.definitions.get(value)? else { return None };
         let &[a, b] = &operands[..] else { return None };
         let is_linear = self.host.contains(a) || self.host.contains(b);
-        let is_host_divisor = self.host.contains(b);
-        let ((a_least, a_most), (b_least, b_most)) = (self.interval(a)?, self.interval(b)?);
-        let builder = &mut self.builder;
-        let mut ends =
-            |prim, ends: [[Value; 2]; 2]| ends.map(|operands| builder.prim(prim, operands));
-        let [first, last] = match prim {
-            Prim::Add => ends(Prim::SizeAdd, [[a_least, b_least], [a_most, b_most]]),
-            Prim::Sub => ends(Prim::SizeSub, [[a_least, b_most], [a_most, b_least]]),
-            Prim::Mul if is_linear => ends(Prim::SizeMul, [[a_least, b_least], [a_most, b_most]]),
-            Prim::Div | Prim::DivEuclid | Prim::Rem | Prim::RemEuclid if is_host_divisor => {
-                return Some(self.division(*prim, (a_least, a_most), b));
+        let checked = match prim {
+            Prim::Add => Prim::SizeAdd,
+            Prim::Sub => Prim::SizeSub,
+            Prim::Mul if is_linear => Prim::SizeMul,
+            Prim::Div | Prim::DivEuclid | Prim::Rem | Prim::RemEuclid if self.host.contains(b) => {
+                let dividend = self.interval(a)?;
+                return Some(self.division(*prim, dividend, b));
             }
             _ => return None,
         };
+        let ((a_least, a_most), (b_least, b_most)) = (self.interval(a)?, self.interval(b)?);
+        let (b_first, b_last) =
+            if *prim == Prim::Sub { (b_most, b_least) } else { (b_least, b_most) };
+        let builder = &mut self.builder;
+        let [first, last] =
+            [[a_least, b_first], [a_most, b_last]].map(|it| builder.prim(checked, it));
         // A factor may be negative. An overflow stays in the least, and from there reaches one end
         // of whatever is computed from it.
         Some((builder.prim(Prim::Min, [first, last]), builder.prim(Prim::Max, [first, last])))

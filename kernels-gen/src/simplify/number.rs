@@ -12,6 +12,8 @@ use crate::signature::Passing;
 /// Loops over at most this many literal positions are unrolled, within the budget of statements.
 const UNROLL_POSITIONS: i64 = 8;
 const UNROLL_STATEMENTS: usize = 4096;
+/// The most operations that an index or a test shows to the passes, which read it as a tree.
+const MOST_VISIBLE: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
@@ -69,6 +71,8 @@ struct Known {
     replacement: Option<Value>,
     definition: Option<Expr>,
     range: Option<Range>,
+    /// The operations in its tree, as far as passes follow it.
+    visible: usize,
 }
 
 struct Numbering<'a> {
@@ -240,15 +244,43 @@ impl Numbering<'_> {
                 Simpler::Expr(other) => expr = other,
             }
         }
+        let visible = self.cut_large_operands(&mut expr, ty);
         let key = (expr, ty);
         if let Some(&same) = self.known.get(&key) {
             return self.replace(value, same);
         }
         let level = self.outermost_level(&key.0, ty);
         self.entry(value).definition = Some(key.0.clone());
+        self.entry(value).visible = visible;
         self.place(Stmt::Let(value, key.0.clone()), level);
         self.known.insert(key.clone(), value);
         self.scopes[level].keys.push(key);
+    }
+
+    /// Hides a large operand behind `^ 0`, which no pass looks through and every backend drops.
+    /// Otherwise a long chain would overflow a pass's stack, and `i + i` would double its time.
+    /// Gives how many operations stay visible.
+    fn cut_large_operands(&mut self, expr: &mut Expr, ty: Ty) -> usize {
+        use Prim::*;
+        let (
+            Expr::Prim(
+                Add | Sub | Mul | Neg | Div | DivEuclid | Rem | RemEuclid | Min | Max | And | Or
+                | Not,
+                operands,
+            ),
+            Ty::I64 | Ty::BOOL,
+        ) = (expr, ty)
+        else {
+            return 0;
+        };
+        let mut visible = 1;
+        for operand in operands {
+            match self.entry(*operand).visible {
+                MOST_VISIBLE.. => *operand = self.build(|builder| builder.with(Xor, *operand, 0)),
+                own => visible += own,
+            }
+        }
+        visible
     }
 
     fn outermost_level(&mut self, expr: &Expr, ty: Ty) -> usize {
@@ -428,11 +460,13 @@ impl Numbering<'_> {
 
     /// What a select gives where its condition is known. The index of an update that may be skipped
     /// is one, and the schedulers must see the loop variable in it to share out the updates.
-    fn chosen(&mut self, value: Value) -> Value {
-        let Some(&[condition, yes, no]) = self.operands_of(value, Prim::Select) else {
-            return value;
-        };
-        self.rely_on(condition).map_or(value, |truth| self.chosen(if truth { yes } else { no }))
+    fn chosen(&mut self, mut value: Value) -> Value {
+        while let Some(&[condition, yes, no]) = self.operands_of(value, Prim::Select)
+            && let Some(truth) = self.rely_on(condition)
+        {
+            value = if truth { yes } else { no };
+        }
+        value
     }
 
     /// Like [`Self::truth`], for a statement that is dropped on the strength of it: what follows

@@ -7,19 +7,15 @@ mod bundle;
 mod derive;
 mod exchange;
 mod function;
+mod size;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use proc_macro2::{Span, TokenStream, TokenTree};
+use proc_macro2::{Span, TokenStream};
 use quote::quote;
 use syn::Result;
 
-use crate::parse::bail;
 use exchange::{Answers, Task};
-
-/// `syn` parses and drops its trees recursively, so these bound the stack that it needs.
-const MAX_BRACKETS: usize = 64;
-const MAX_EXPRESSION_TOKENS: usize = 1000;
 
 /// `#[op(options)] item`
 pub fn op(options: TokenStream, item: TokenStream) -> TokenStream {
@@ -51,7 +47,7 @@ pub fn resume(tokens: TokenStream) -> TokenStream {
 
 fn start(task: Task, item: TokenStream) -> TokenStream {
     guarded(|| {
-        refuse_deep_nesting(item.clone(), 0)?;
+        size::refuse_if_huge(item.clone())?;
         expand(task, &item, None)
     })
 }
@@ -77,28 +73,4 @@ fn without_panics<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
             format!("this is a bug in opsmith, not in your op; please report it: {cause}");
         Err(syn::Error::new(Span::call_site(), message))
     })
-}
-
-fn refuse_deep_nesting(tokens: TokenStream, depth: usize) -> Result<()> {
-    let mut run = 0;
-    for token in tokens {
-        let ends_run = match &token {
-            TokenTree::Punct(punct) => matches!(punct.as_char(), ';' | ',' | '#'),
-            TokenTree::Group(_) if depth == MAX_BRACKETS => {
-                bail!(token, "brackets nest over {MAX_BRACKETS} deep here; name parts with `let`")
-            }
-            TokenTree::Group(group) => {
-                refuse_deep_nesting(group.stream(), depth + 1).map(|()| false)?
-            }
-            _ => false,
-        };
-        run = if ends_run { 0 } else { run + 1 };
-        if run > MAX_EXPRESSION_TOKENS {
-            bail!(
-                token,
-                "this expression has over {MAX_EXPRESSION_TOKENS} tokens; name parts with `let`"
-            );
-        }
-    }
-    Ok(())
 }

@@ -6,6 +6,10 @@ use syn::{Attribute, FnArg, GenericParam, Ident, ItemFn, Pat, Result, Token, Typ
 use super::{Form, TypeForm, bail, builtin_type, spell_type};
 use crate::signature::{Bound, TypeParam};
 
+const MAX_PARAMS: usize = 64;
+const MAX_RESULTS: usize = 64;
+const MAX_TYPE_PARAMS: usize = 8;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Op,
@@ -71,6 +75,16 @@ impl Definition {
         item.attrs.retain(|attribute| Kind::of(attribute).is_none());
         refuse_qualifiers(&item.sig, kind)?;
 
+        if let Some(extra) = item.sig.inputs.iter().nth(MAX_PARAMS) {
+            bail!(
+                extra,
+                "{} has at most {MAX_PARAMS} parameters; use a list or an array",
+                kind.noun()
+            );
+        }
+        if let Some(extra) = item.sig.generics.type_params().nth(MAX_TYPE_PARAMS) {
+            bail!(extra, "{} has at most {MAX_TYPE_PARAMS} type parameters", kind.noun());
+        }
         let mut params: Vec<Parameter> = Vec::new();
         for (position, input) in item.sig.inputs.iter().enumerate() {
             let param = Parameter::parse(input, position, kind)?;
@@ -83,6 +97,13 @@ impl Definition {
             syn::ReturnType::Default => TypeForm::unit(&item.sig.ident),
             syn::ReturnType::Type(_, ty) => TypeForm::parse(ty)?,
         };
+        if let Some(extra) = result.items().get(MAX_RESULTS) {
+            bail!(
+                extra,
+                "{} has at most {MAX_RESULTS} results; use an axis or an array",
+                kind.noun()
+            );
+        }
         let (type_params, const_params, non_empty) = Default::default();
         let generics = item.sig.generics.clone();
         let mut definition = Self {

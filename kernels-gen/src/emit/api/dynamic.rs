@@ -61,7 +61,7 @@ impl Api<'_> {
                 Some(param) => {
                     let arms = allowed(param.bound).map(|dtype| {
                         let (value, ty) = (dtype_value(dtype), rust_type(dtype));
-                        let bit = 8 * settled.min(15) + dtype as usize;
+                        let bit = 8 * settled + dtype as usize;
                         // What a constant condition leaves out is not compiled.
                         quote! {
                             #value => if const { __MASK >> #bit & 1 == 1 } {

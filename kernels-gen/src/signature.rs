@@ -111,12 +111,17 @@ impl Signature {
         &self.axes[axis.index()]
     }
 
+    /// The parameter at this position, if it is a tensor.
+    pub fn tensor(&self, param: usize) -> Option<&TensorParam> {
+        match &self.params.get(param)?.kind {
+            ParamKind::Tensor(tensor) => Some(tensor),
+            _ => None,
+        }
+    }
+
     /// The tensor parameters, with their positions among all parameters.
     pub fn tensors(&self) -> impl Iterator<Item = (usize, &TensorParam)> {
-        self.params.iter().enumerate().filter_map(|(position, param)| match &param.kind {
-            ParamKind::Tensor(tensor) => Some((position, tensor)),
-            _ => None,
-        })
+        (0..self.params.len()).filter_map(|param| Some((param, self.tensor(param)?)))
     }
 
     /// Whether `ty` is a float in some call.

@@ -7,7 +7,7 @@ use super::value::{Binding, Dim, Val};
 use super::{At, Checker};
 use crate::ir::{AxisId, Expr, Extent, Fault, Place, Prim, Query, Stmt, Table, Value};
 use crate::parse::{AxisForm, bail, suggestion};
-use crate::signature::{Axis, AxisKind, ParamKind, Passing};
+use crate::signature::{Axis, AxisKind, Passing};
 
 impl Checker {
     pub(super) fn new_axis(&mut self, name: String, kind: AxisKind) -> AxisId {
@@ -154,13 +154,8 @@ impl Checker {
     /// The length of the list that has an `Each` axis.
     pub(super) fn list_length(&self, each: AxisId) -> Option<Dim> {
         let AxisKind::Each { list } = self.axis_kind(each) else { return None };
-        match &self.func.signature.params.get(list)?.kind {
-            ParamKind::Tensor(tensor) => match tensor.passing {
-                Passing::List(length) => Some(Dim::Axis(length)),
-                _ => None,
-            },
-            _ => None,
-        }
+        let Passing::List(length) = self.func.signature.tensor(list)?.passing else { return None };
+        Some(Dim::Axis(length))
     }
 
     /// The size of an axis. That of an `Each` axis is its total over the list.

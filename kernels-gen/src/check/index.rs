@@ -397,8 +397,8 @@ impl Checker {
         let name = &self.func[buffer].name;
         match self.func[buffer].role {
             Role::Input(param) => {
-                let own = self.func.signature.tensors().find(|(position, _)| *position == param);
-                let list_axes = own.map_or(0, |(_, own)| tensor.slots.len() - own.shape.len());
+                let own = self.func.signature.tensor(param);
+                let list_axes = own.map_or(0, |own| tensor.slots.len() - own.shape.len());
                 match slot.checked_sub(list_axes) {
                     Some(position) => Place::Param { param, position },
                     None => Place::Described(format!("the list `{name}`")),

@@ -6,7 +6,7 @@ use super::tensors::Body;
 use super::types::{Need, Type};
 use super::value::{Closure, Dim, Scalar, Val};
 use super::{At, Checker};
-use crate::ir::{Extent, Fault, Fold, Loop, Monoid, Prim, Range, Stmt, Value};
+use crate::ir::{Extent, Fault, Fold, Loop, Monoid, Prim, Range, Stmt, Value, index_name};
 use crate::parse::bail;
 
 /// The longest literal axis that is unrolled.
@@ -46,10 +46,7 @@ impl Walk {
             Dim::Axis(axis) => Range::Over(Extent::Axis(*axis)),
             _ => Range::Span(checker.i64(0), checker.size(dim)),
         };
-        let name = checker.dim_name(dim).to_lowercase();
-        let is_word =
-            name.starts_with(char::is_alphabetic) && name.chars().all(char::is_alphanumeric);
-        Self { range, unrolled: None, name: is_word.then_some(name) }
+        Self { range, unrolled: None, name: index_name(&checker.dim_name(dim)) }
     }
 
     fn span(checker: &Checker, start: Value, end: Value) -> Self {
@@ -97,10 +94,6 @@ impl Reduction {
         matches!(self.name, "any" | "all" | "count")
     }
 
-    fn gives_position(self) -> bool {
-        matches!(self.monoid, Monoid::ArgMax | Monoid::ArgMin)
-    }
-
     /// Whether unrolling would change which of equal terms wins.
     fn has_winner(self) -> bool {
         !matches!(self.monoid, Monoid::Sum | Monoid::Prod) && !self.takes_tests()
@@ -115,7 +108,7 @@ impl Checker {
         closure: &Closure,
     ) -> Result<Val> {
         let at = &closure.syntax;
-        let is_flat = reduction.gives_position();
+        let is_flat = reduction.monoid.gives_position();
         let mut walks = match domain {
             Domain::Span(start, end) => vec![Walk::span(self, *start, *end)],
             Domain::Axes(dims) if !is_flat => Walk::over(self, dims),
@@ -271,8 +264,11 @@ impl Checker {
         let (body, terms) = self.nested(|this| term_at(this, var))?;
         let mut folds = Vec::new();
         let results = self.map_scalars(terms, at, &mut |this, term| {
-            let is_position = matches!(monoid, Monoid::ArgMax | Monoid::ArgMin);
-            let result = this.new_value(if is_position { Type::I64 } else { this.type_of(term) });
+            let result = this.new_value(if monoid.gives_position() {
+                Type::I64
+            } else {
+                this.type_of(term)
+            });
             folds.push(Fold { result, monoid, term });
             Ok(result)
         })?;

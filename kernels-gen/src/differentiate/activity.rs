@@ -16,9 +16,9 @@ pub struct Activity {
 impl Activity {
     pub fn of(func: &Func) -> Self {
         let has_gradient = |param| {
-            func.signature.tensors().any(|(at, tensor)| {
-                at == param && !tensor.no_grad && func.signature.may_be_float(tensor.ty)
-            })
+            func.signature
+                .tensor(param)
+                .is_some_and(|it| !it.no_grad && func.signature.may_be_float(it.ty))
         };
         let buffers = func.buffer_ids().filter(
             |&buffer| matches!(func[buffer].role, Role::Input(param) if has_gradient(param)),

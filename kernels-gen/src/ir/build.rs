@@ -168,12 +168,10 @@ impl<'a> Builder<'a> {
     /// A new loop variable, named after its axis.
     pub fn loop_var(&mut self, range: Range) -> Value {
         let name = match range {
-            Range::Over(Extent::Axis(axis)) => self.func.signature.axis(axis).name.to_lowercase(),
-            _ => String::new(),
+            Range::Over(Extent::Axis(axis)) => index_name(&self.func.signature.axis(axis).name),
+            _ => None,
         };
-        let is_word =
-            name.starts_with(char::is_alphabetic) && name.chars().all(char::is_alphanumeric);
-        self.func.new_value(Ty::I64, Some(if is_word { &name } else { "i" }))
+        self.func.new_value(Ty::I64, Some(name.as_deref().unwrap_or("i")))
     }
 
     pub fn each(&mut self, range: Range, fill: impl FnOnce(&mut Self, Value)) {
@@ -293,4 +291,10 @@ impl Branch {
         self.merges.push(Merge { result, from });
         result
     }
+}
+
+/// `n` for the axis `N`. An axis that is named by its size or its formula gives none.
+pub fn index_name(axis: &str) -> Option<String> {
+    let is_word = axis.starts_with(char::is_alphabetic) && axis.chars().all(char::is_alphanumeric);
+    is_word.then(|| axis.to_lowercase())
 }

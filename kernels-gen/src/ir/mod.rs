@@ -18,7 +18,7 @@ mod walk;
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
-pub use build::Builder;
+pub use build::{Builder, index_name};
 pub use fault::{Fault, Place};
 pub use prim::{DType, Limit, Literal, Monoid, Prim, Ty};
 pub use print::Printer;
@@ -388,9 +388,7 @@ impl Func {
         else {
             return false;
         };
-        self.signature
-            .tensors()
-            .any(|(at, tensor)| at == param && matches!(tensor.passing, Passing::List(_)))
+        self.signature.tensor(param).is_some_and(|it| matches!(it.passing, Passing::List(_)))
     }
 
     /// Whether stores to a buffer may bypass the cache: the op never reads its memory.

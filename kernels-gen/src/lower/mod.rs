@@ -8,7 +8,7 @@ mod record;
 use crate::ir::Func;
 
 pub use batch::intrinsics as batch_intrinsics;
-pub use empty::skips_empty_outputs;
+pub use empty::{excuse_empty_outputs, skips_empty_outputs};
 
 /// After this, only the host's branches enclose an intrinsic, and only additions meet in one element.
 pub fn lower(func: &mut Func, has_backward: bool) -> syn::Result<()> {
@@ -17,5 +17,3 @@ pub fn lower(func: &mut Func, has_backward: bool) -> syn::Result<()> {
     elect::winners(func, has_backward);
     Ok(())
 }
-
-pub use empty::excuse_empty_outputs;

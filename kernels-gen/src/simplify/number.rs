@@ -314,11 +314,9 @@ impl Numbering<'_> {
     /// Whether only a branch says that the buffer holds anything.
     fn may_be_unwritten(&self, buffer: BufferId) -> bool {
         match self.func[buffer].role {
-            Role::Input(param) => self
-                .func
-                .signature
-                .tensors()
-                .any(|(at, tensor)| at == param && tensor.passing == Passing::Optional),
+            Role::Input(param) => {
+                self.func.signature.tensor(param).is_some_and(|it| it.passing == Passing::Optional)
+            }
             Role::Saved(_) => true,
             // An earlier kernel may have stored it under the same condition.
             Role::Local => {

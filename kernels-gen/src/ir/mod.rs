@@ -18,7 +18,7 @@ mod walk;
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
-pub use build::Builder;
+pub use build::{Builder, index_name};
 pub use fault::{Fault, Place};
 pub use prim::{DType, Limit, Literal, Monoid, Prim, Ty};
 pub use print::Printer;
@@ -76,6 +76,8 @@ pub struct ValueInfo {
     pub name: Option<String>,
     /// Whether it is the variable of a loop that must not be unrolled, however short.
     pub stays_rolled: bool,
+    /// Whether it is that of a loop that was moved out of another, and runs even if that is empty.
+    pub is_hoisted: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -351,6 +353,7 @@ impl Func {
             ty: ty.compute(),
             name: name.map(str::to_owned),
             stays_rolled: false,
+            is_hoisted: false,
         });
         Value(self.values.len() - 1)
     }
@@ -385,9 +388,7 @@ impl Func {
         else {
             return false;
         };
-        self.signature
-            .tensors()
-            .any(|(at, tensor)| at == param && matches!(tensor.passing, Passing::List(_)))
+        self.signature.tensor(param).is_some_and(|it| matches!(it.passing, Passing::List(_)))
     }
 
     /// Whether stores to a buffer may bypass the cache: the op never reads its memory.

@@ -66,3 +66,8 @@ ops! {
     samplers, "../../kernels-gen/tests/differential/samplers.rs":
     deformable_attention, pool_on_a_level, clipped_maximum, smooth, crowded_histogram,
 }
+
+ops! {
+    scheduled, "../../kernels-gen/tests/differential/schedules.rs":
+    resize_rows, overlaps, binned_loss, correlate, gated_taps, gated_halves, add_rows, ranked,
+}

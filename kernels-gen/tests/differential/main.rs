@@ -61,6 +61,25 @@ fn sums_of_products_keep_their_meaning() {
 }
 
 #[test]
+fn special_schedules_keep_their_meaning() {
+    let (source, mut tally) = (include_str!("schedules.rs"), Tally::new());
+    for (name, source) in Library::parse(source).ops() {
+        if let Err(Failure { kind, detail }) = check(&source, 0..2 * CASES[0], &mut tally) {
+            panic!("{name}: {kind}: {detail}");
+        }
+    }
+    for schedule in [
+        "columns prepared for a block of rows",
+        "short rows, transposed",
+        "lanes across windows",
+        "partial sums for each block of rows",
+        "threads share the destination",
+    ] {
+        assert!(tally.contains_key(schedule), "no case reached \"{schedule}\"");
+    }
+}
+
+#[test]
 fn samplers_keep_their_meaning() {
     check_written(include_str!("samplers.rs"));
 }

@@ -111,3 +111,25 @@ fn a_sum_down_few_columns_is_cut_into_chunks() {
     );
     assert!(has_note(&op.forward, "columns cut into chunks"));
 }
+
+#[test]
+fn only_an_op_that_is_blind_to_its_other_axes_may_have_them_reordered() {
+    let reduces = |term: &str| {
+        let source = format!(
+            "fn f(x: Tensor<f32, [A], D, [B]>, axis: Axis<D>) -> Tensor<f32, [A], [B]> {{
+                tensor(|a: A, b: B| {term})
+            }}"
+        );
+        compiled(&source).map.map(|map| map.reduces)
+    };
+    assert_eq!(reduces("max(|d: D| x[[a, d, b]] * d as f32)"), Some(true));
+    for term in [
+        "sum(|d: D| x[[a, d, b]]) + b as f32",
+        "sum(|d: D| x[[a, d, b]]) / B as f32",
+        "sum(|d: D| x[[a, d, b]]) * A::RANK as f32",
+        "sum(|d: D, other: B| x[[a, d, other]])",
+        "sum(|d: D| x[[a, d, B::at(|_| 0)]])",
+    ] {
+        assert_eq!(reduces(term), None, "{term}");
+    }
+}

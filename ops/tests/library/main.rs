@@ -1,6 +1,7 @@
 //! The library's tests. Each op's doc example holds known values; these check it everywhere else.
 
 mod everywhere;
+mod layouts;
 mod numerics;
 mod points;
 mod products;

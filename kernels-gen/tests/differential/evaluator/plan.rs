@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use opsmith_gen::ir::{BufferId, Expr, Literal, Role, Stmt, for_each_stmt_mut};
+use opsmith_gen::ir::{BufferId, Expr, Literal, Prim, Role, Stmt, for_each_stmt_mut};
 use opsmith_gen::plan::{Plan, Step};
 use opsmith_gen::schedule::cpu::Launch;
 
@@ -24,7 +24,8 @@ pub struct Machinery {
 
 impl Machinery {
     /// The plan with its size thresholds lowered, so that small cases reach every variant. These
-    /// are its powers of two from 128 up, which no op under test spells itself.
+    /// are its powers of two from 128 up, which no op under test spells itself, and each 16 that
+    /// the host's sizes must reach.
     pub fn with_low_thresholds(plan: &Plan) -> Plan {
         let mut plan = plan.clone();
         lower_thresholds(&mut plan.steps);
@@ -40,6 +41,16 @@ fn lower_thresholds(steps: &mut [Step]) {
             *number = i64::from(2 + number.trailing_zeros() % 3);
         }
     };
+    for at in 1..steps.len() {
+        if let [
+            Step::Host(Stmt::Let(bound, Expr::Literal(Literal::Int(number @ 16)))),
+            Step::Host(Stmt::Let(_, Expr::Prim(Prim::Ge, operands))),
+        ] = &mut steps[at - 1..=at]
+            && operands[1] == *bound
+        {
+            *number = 2;
+        }
+    }
     for step in steps {
         step.blocks_mut().iter_mut().for_each(|inner| lower_thresholds(inner));
         match step {

@@ -1,0 +1,67 @@
+// Ops that each need one of the CPU's special schedules.
+
+#[op]
+fn resize_rows(x: Tensor<f32, N, W>, cells: usize) -> Tensor<f32, N, Q> {
+    dim!(Q = cells);
+    tensor(|n: N, q: Q| {
+        let place = (q as f32 + 0.3) * W as f32 / (Q as f32 + 0.9);
+        let left = place as i64;
+        x[[n, left]] * (1.0 - place.fract()) + x[[n, (left + 1).min(W - 1)]] * place.fract()
+    })
+}
+
+#[op]
+fn overlaps(a: Tensor<f32, N, 2>, b: Tensor<f32, M, 2>) -> Tensor<f32, N, M> {
+    tensor(|n: N, m: M| {
+        let ([low, high], [start, end]) = (a[n], b[m]);
+        (high.min(end) - low.max(start)) * (end - start).powi(2)
+    })
+}
+
+#[op]
+fn binned_loss(logits: Tensor<f32, N, S, K>, bins: Tensor<i64, N, S>) -> Tensor<f32, N> {
+    tensor(|n: N| {
+        sum(|s: S| {
+            let peak = max(|k: K| logits[[n, s, k]]);
+            sum(|k: K| (logits[[n, s, k]] - peak).exp()) - logits[[n, s, bins[[n, s]]]]
+        })
+    })
+}
+
+#[op]
+fn correlate(a: Tensor<f32, C, W>, b: Tensor<f32, C, W>, reach: usize) -> Tensor<f32, D, W> {
+    dim!(D = reach);
+    tensor(|d: D, w: W| sum(|c: C| a[[c, w]] * b.get([c, w - d]).unwrap_or(0.0)))
+}
+
+#[op]
+fn gated_taps(x: Tensor<f32, C, L>, weight: Tensor<f32, C, K>) -> Tensor<f32, C, L> {
+    tensor(|c: C, l: L| sum(|k: K| weight[[c, k]] * x.get([c, l - k]).unwrap_or(0.0)).tanh())
+}
+
+#[op]
+fn gated_halves(x: Tensor<f32, N, W>, bias: Tensor<f32, D>) -> Tensor<f32, N, D> {
+    tensor(|n: N, d: D| {
+        let at = |half: i64| x.get([n, 2 * d + half]).unwrap_or(0.5);
+        at(0) * (at(1) + bias[d]).tanh()
+    })
+}
+
+#[op]
+fn add_rows(
+    x: Tensor<f32, V, D>,
+    rows: Tensor<f32, M, D>,
+    to: Tensor<i64, M>,
+) -> Tensor<f32, V, D> {
+    scatter_add(x, |m: M| (wrap(to[m], V), rows[m]))
+}
+
+#[op]
+fn ranked(x: Tensor<f32, N, D>, falls: bool) -> (Tensor<f32, D, N>, Tensor<i64, D, N>) {
+    let order = if falls {
+        tensor(|n: N| argsort_desc(|d: D| x[[n, d]]))
+    } else {
+        tensor(|n: N| argsort(|d: D| x[[n, d]]))
+    };
+    tensor(|d: D, n: N| (x[[n, order[[n, d]]]], order[[n, d]]))
+}

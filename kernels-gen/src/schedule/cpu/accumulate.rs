@@ -20,6 +20,8 @@ const PART_WORK: (i64, i64) = (1 << 16, 640);
 /// A copy of a scatter's target is worth clearing and summing for this many updates of each element.
 const UPDATES_PER_ELEMENT: i64 = 8;
 const MOST_COPIES: i64 = 16;
+/// In a target of this many elements, with rows this long, the threads do as well with a share each.
+const SHAREABLE: (i64, i64) = (1 << 18, 32);
 
 pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
     let (owners, shared) = (owners(nest), shared_buffers(nest));
@@ -118,7 +120,11 @@ fn in_copies(
         let above = host.with(Prim::Add, room, 1);
         let above = host.prim(Prim::PowerOfTwo, [above]);
         let parts = host.with(Prim::Div, above, 2);
+        let row = host.product(inner.last().map(|it| it.1));
+        let is_unshareable =
+            [host.with(Prim::Lt, elements, SHAREABLE.0), host.with(Prim::Lt, row, SHAREABLE.1)];
         let tests = [
+            host.prim(Prim::Or, is_unshareable),
             host.with(Prim::Gt, parts, 1),
             host.with(Prim::Lt, owned, MOST_COPIES),
             host.with(Prim::Ge, work, SHARED_WORK),

@@ -16,6 +16,8 @@ const CACHED_ELEMENTS: i64 = 2 << 20;
 const MOST_ELEMENTS: i64 = 3 << 22;
 /// Copies of more elements leave the core's own caches, and need this many visits to each.
 const NEAR_ELEMENTS: (i64, i64) = (1 << 20, 4);
+/// So that the threads' copies together are a small part of the tensors.
+const TILES_PER_THREAD: i64 = 4;
 /// The longest window whose own loop does not fill vectors well.
 const LONGEST_WINDOW: i64 = 32;
 /// The least work, in scalar instructions, that is worth a copy for another thread.
@@ -90,7 +92,10 @@ pub fn divide(
     let spare = host.with(Prim::Max, spare, 1);
     let mut width = size;
     if is_tiled {
-        let widest = widest_tile(host, axis, copies);
+        let tasks = host.with(Prim::Mul, threads, TILES_PER_THREAD);
+        let planes = host.saturating_mul(size, parts);
+        let modest = host.prim(Prim::PartCount, [planes, tasks]);
+        let widest = widest_tile(host, axis, copies, modest);
         // Each thread gets as many tiles as the next.
         let tiles = host.prim(Prim::PartCount, [size, widest]);
         let tiles = next_multiple(host, tiles, spare);
@@ -105,7 +110,7 @@ pub fn divide(
     Division { width, tiles, shares: host.prim(Prim::PartCount, [spare, tiles]) }
 }
 
-fn widest_tile(host: &mut Builder, axis: &FreeAxis, copies: &[Copy]) -> Value {
+fn widest_tile(host: &mut Builder, axis: &FreeAxis, copies: &[Copy], modest: Value) -> Value {
     if axis.is_contiguous {
         return host.int(WIDEST_TILE);
     }
@@ -114,6 +119,7 @@ fn widest_tile(host: &mut Builder, axis: &FreeAxis, copies: &[Copy]) -> Value {
     }
     let (budget, rows) = (host.int(CACHED_ELEMENTS), whole_rows(host, copies));
     let cached = host.prim(Prim::PartCount, [budget, rows]);
+    let cached = host.prim(Prim::Min, [cached, modest]);
     let cached = host.with(Prim::And, cached, -LANES);
     let cached = host.with(Prim::Max, cached, LANES);
     host.with(Prim::Min, cached, WIDE_TILE)

@@ -147,14 +147,13 @@ impl Needs {
 
     /// A step needs what earlier steps stored, so it is sliced until it needs no new buffer.
     fn slice_repeat(&mut self, repeat: &Repeat) -> Option<Repeat> {
+        let mut known = self.buffers.len();
         let mut step = self.slice(repeat.step());
         let runs = !step.is_empty();
-        if runs {
-            self.values.extend(repeat.stop);
-            let mut known = usize::MAX;
-            while std::mem::replace(&mut known, self.buffers.len()) != self.buffers.len() {
-                step = self.slice(repeat.step());
-            }
+        let mut needs_stop = runs && repeat.stop.is_some_and(|stop| self.values.insert(stop));
+        while std::mem::take(&mut needs_stop) || known != self.buffers.len() {
+            known = self.buffers.len();
+            step = self.slice(repeat.step());
         }
         let setup = self.slice(repeat.setup());
         let states = repeat.states.iter().copied().filter(|state| self.buffers.contains(state));

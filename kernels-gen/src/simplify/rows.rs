@@ -33,6 +33,7 @@ pub fn join_steps(func: &mut Func) -> bool {
 
 /// Joins the statement at `first` with the next that it can, and returns where they now stand.
 fn join_next(func: &mut Func, first: usize, twins: &mut Twins) -> Option<usize> {
+    func.body[first].as_loop()?;
     let mut after = Dependants::default();
     after.add(&func.body[first]);
     let (mut early, mut late) = (Vec::new(), Vec::new());

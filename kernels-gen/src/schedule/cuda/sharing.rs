@@ -93,7 +93,8 @@ pub fn add_barriers(func: &Func, facts: &Facts, kernel: &mut Kernel) {
         kernel.mutable.extend([buffer].into_iter().chain(same_memory));
         let is_read = all.iter().any(|found| found.write.is_none())
             || same_memory.is_some_and(|input| uses.of.contains_key(&input));
-        let accumulates = all.iter().any(|found| found.write != Some(Write::Once));
+        let is_stored_again = kernel.states.contains(&buffer)
+            || all.iter().any(|found| found.write != Some(Write::Once));
         let only_atomics = !any_op(&kernel.body, |op| match op {
             Op::Store(Store { place: Place::Memory(access), atomic, .. }) => {
                 access.buffer == buffer && !atomic
@@ -103,7 +104,7 @@ pub fn add_barriers(func: &Func, facts: &Facts, kernel: &mut Kernel) {
         // The leader meets its own stores in order, as do the threads of a sweep that runs once.
         let has_one_site = all.iter().all(|found| found.sweep == all[0].sweep)
             && all[0].sweep.as_ref().is_none_or(|site| !site.repeats);
-        if is_read || (accumulates && !only_atomics && !has_one_site) {
+        if is_read || (is_stored_again && !only_atomics && !has_one_site) {
             shared.insert(buffer);
         }
     }

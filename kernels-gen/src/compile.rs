@@ -46,6 +46,7 @@ impl Compiled {
 
 /// Runs every step after the checker. A lost gradient, a misplaced sort and a huge op are errors here.
 pub fn compile(mut func: Func) -> syn::Result<Compiled> {
+    within_nesting_limit(&func)?;
     let has_backward = differentiate::has_backward(&func.signature);
     simplify::before_differentiation(&mut func);
     verified(&func, "fusion")?;
@@ -113,6 +114,23 @@ fn verified(func: &Func, step: &str) -> syn::Result<()> {
             format!("opsmith has a bug, please report this op: after {step}, {fault}"),
         )
     })
+}
+
+/// The backward replays each loop in each one around it.
+fn within_nesting_limit(func: &Func) -> syn::Result<()> {
+    const MOST_LOOPS: usize = 32;
+    fn loops(block: &[Stmt]) -> usize {
+        let within = |stmt: &Stmt| stmt.blocks().iter().map(|it| loops(it)).max().unwrap_or(0);
+        block.iter().map(|it| usize::from(it.counter().is_some()) + within(it)).max().unwrap_or(0)
+    }
+    let depth = loops(&func.body);
+    if depth <= MOST_LOOPS {
+        return Ok(());
+    }
+    let message = format!(
+        "this op nests {depth} axes and loops, but the limit is {MOST_LOOPS}; name a product of axes with `dim!`"
+    );
+    Err(syn::Error::new(func.signature.name.span(), message))
 }
 
 /// Scheduling takes time quadratic in a block's length, and rustc's time grows as fast.

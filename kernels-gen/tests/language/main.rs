@@ -2,6 +2,7 @@
 
 mod errors;
 mod library;
+mod limits;
 mod lowering;
 mod mutation;
 mod passes;

@@ -142,10 +142,7 @@ impl<'a> Trial<'a> {
             let name = &param.name.to_string();
             arguments = match &param.kind {
                 ParamKind::Tensor(form) => {
-                    let dtype = match (form.ty, case.dtype(form.ty)) {
-                        (ir::Ty::Param(_), ir::DType::F64) => self.float,
-                        (_, other) => dtype(other),
-                    };
+                    let dtype = self.dtype(form.ty);
                     let item = |(item, scalars): (usize, &Vec<Scalar>)| {
                         let shape = shape(self.signature, case, at, &form.shape, item);
                         let item = tensor(scalars, dtype, &shape, device);
@@ -177,7 +174,26 @@ impl<'a> Trial<'a> {
                 }
             };
         }
+        // A type that no tensor has is an attribute.
+        for (at, param) in self.signature.type_params.iter().enumerate() {
+            let ty = ir::Ty::Param(at);
+            if self.signature.tensors().all(|(_, tensor)| tensor.ty != ty) {
+                arguments =
+                    arguments.attribute(&param.name.to_string().to_lowercase(), self.dtype(ty));
+            }
+        }
         (arguments, tracked)
+    }
+
+    fn dtype(&self, ty: ir::Ty) -> DType {
+        match (ty, self.oracle.case.dtype(ty)) {
+            (ir::Ty::Param(_), ir::DType::F64) => self.float,
+            (_, ir::DType::F32) => DType::F32,
+            (_, ir::DType::F64) => DType::F64,
+            (_, ir::DType::I64) => DType::I64,
+            (_, ir::DType::Bool) => DType::Bool,
+            (_, other) => panic!("no op under test takes {other:?}"),
+        }
     }
 }
 
@@ -213,16 +229,6 @@ fn shape(
         _ => vec![case.size(param, extent, item)],
     };
     extents.iter().flat_map(sizes).map(|size| size as usize).collect()
-}
-
-fn dtype(dtype: ir::DType) -> DType {
-    match dtype {
-        ir::DType::F32 => DType::F32,
-        ir::DType::F64 => DType::F64,
-        ir::DType::I64 => DType::I64,
-        ir::DType::Bool => DType::Bool,
-        other => panic!("no op under test takes {other:?}"),
-    }
 }
 
 fn tensor(scalars: &[Scalar], dtype: DType, shape: &[usize], device: &Device) -> DynTensor {

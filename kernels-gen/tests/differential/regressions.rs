@@ -186,3 +186,26 @@ fn extreme_outside_a_fused_loop(x: Tensor<f32, N>, w: Tensor<f32, M>) -> Tensor<
     let scaled = tensor(|n: N| x[n] * max(|m: N| x[m]));
     tensor(|m: M| scaled.get([m]).unwrap_or(0.0) * w[m])
 }
+
+/// The formulas of the index and the test are too large to be shown to the passes whole.
+#[op]
+fn doubled_index(x: Tensor<f32, N>) -> Tensor<f32, N> {
+    tensor(|n: N| {
+        let (mut at, mut keeps) = (n as i64, n > 0);
+        for step in [1, 2, 3, 4, 5, 6, 7, 8, 9, 10] {
+            at = (at + at + step) % N;
+            keeps = keeps & (keeps | (at > step));
+        }
+        if keeps { x[at] } else { x[n] }
+    })
+}
+
+/// No step reads the state, but on CUDA a step must still wait for the threads that fill it.
+#[op]
+fn state_that_is_only_written(x: Tensor<f32, N>) -> Tensor<f32, N> {
+    let mut state = tensor(|n: N| x[n]);
+    for _ in 0..N {
+        state[N - 1] = x[0];
+    }
+    state
+}

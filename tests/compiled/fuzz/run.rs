@@ -21,6 +21,8 @@ use std::io::Write;
 
 use opsmith::{DType, DynOp, op};
 
+const CASES: u64 = 4;
+
 /// The seed, the compiled op, its float type and its source.
 type RandomOp = (u64, fn() -> DynOp, DType, &'static str);
 
@@ -32,7 +34,8 @@ fn main() {
     for &(seed, op, float, source) in &OPS[skipped..] {
         print!("seed {seed}: ");
         std::io::stdout().flush().unwrap();
-        let (calls, failure) = runner::check_op(source, &op(), float, &devices, 0..8);
+        let (calls, failure) =
+            runner::check_op(source, &op(), float, &devices, seed * CASES..(seed + 1) * CASES);
         println!("{calls} calls{}", if failure.is_some() { ", FAILED" } else { "" });
         if let Some(failure) = failure {
             eprintln!("seed {seed}, in {float}: {failure}\n{source}");

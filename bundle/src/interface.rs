@@ -10,8 +10,7 @@ fn leaked(text: &str) -> &'static str {
 }
 
 fn dtype(name: &str) -> Result<DType, String> {
-    let found = DType::ALL.iter().find(|dtype| dtype.name() == name);
-    found.copied().ok_or_else(|| format!("`{name}` is no element type of this opsmith"))
+    DType::from_name(name).ok_or_else(|| format!("`{name}` is no element type of this opsmith"))
 }
 
 fn type_ref(op: &OpRecord, ty: &TypeRecord) -> Result<TypeRef, String> {
@@ -99,5 +98,6 @@ pub fn interface(op: &OpRecord) -> Result<&'static Interface, String> {
         params: params.leak(),
         outputs: outputs.leak(),
         faults: &[],
+        map: None,
     })))
 }

@@ -4,9 +4,11 @@ use std::sync::atomic::Ordering;
 
 use super::arguments::mistyped;
 use super::environment::DETERMINISTIC;
-use super::export::{Library, RawCall};
+use super::export::RawCall;
 use super::layout::Any;
-use super::value::{Owned, Value};
+use super::library::Library;
+use super::owned::Owned;
+use super::value::Value;
 use crate::call::{Op, checks};
 use crate::cuda::CallersContext;
 use crate::cuda::programs::{Modes, Program, Programs};
@@ -89,7 +91,7 @@ fn describe(op: &Op, what: &str, rest: &[Value<'_>]) -> Result<Owned> {
                 |ty: Value<'_>| ty.dtype().ok_or_else(|| mistyped("type", ty, "an element type"));
             let dtypes: Vec<_> = types.iter().map(Any::value).map(dtype).collect::<Result<_>>()?;
             let kernels = op.cuda_sources(&dtypes)?.into_iter();
-            Ok(Owned::array(kernels.map(|it| Owned::array([it.name, &it.text].map(Owned::text)))))
+            Ok(Owned::array(kernels.map(|it| Owned::array([it.name, it.text].map(Owned::text)))))
         }
         _ => Err(mistyped("what", Value::Text(what), "`ir`, `plan`, `rust`, or `cuda` with types")),
     }

@@ -19,17 +19,18 @@
 //! ```
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap, btree_map};
-use std::fs;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
+use std::{fs, io};
 
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 
 use crate::device::Device;
 use crate::element::{DType, Element};
-use crate::error::{Error, Report, Result, Site};
+use crate::error::{Error, Report, Result, Site, file_error};
 use crate::rank::Rank;
+use crate::spelling::suggestion;
 use crate::tensor::{DynTensor, Tensor};
 
 const _: () = assert!(cfg!(target_endian = "little"), "safetensors files are little-endian");
@@ -87,14 +88,23 @@ impl Tensors {
         self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))
     }
 
-    /// The text that is stored beside the tensors.
-    pub fn metadata(&self) -> &BTreeMap<String, String> {
-        &self.metadata
+    /// Stores a text beside the tensors, and returns the one that had this key.
+    pub fn insert_metadata(
+        &mut self,
+        key: impl Into<String>,
+        text: impl Into<String>,
+    ) -> Option<String> {
+        self.metadata.insert(key.into(), text.into())
     }
 
-    /// The same, to change.
-    pub fn metadata_mut(&mut self) -> &mut BTreeMap<String, String> {
-        &mut self.metadata
+    /// The text under this key.
+    pub fn get_metadata(&self, key: &str) -> Option<&str> {
+        self.metadata.get(key).map(String::as_str)
+    }
+
+    /// Each key and its text, in the order of the keys.
+    pub fn metadata(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
+        self.metadata.iter().map(|(key, text)| (key.as_str(), text.as_str()))
     }
 
     /// Reads a file onto `device`.
@@ -120,7 +130,7 @@ impl Tensors {
         Site::caller("Tensors::from_bytes").run(|| Self::parse(bytes, "the data", device))
     }
 
-    /// Writes the whole file, or leaves `path` as it was.
+    /// Writes the whole file, or leaves `path` as it was. A file that is replaced keeps its permissions.
     ///
     /// # Errors
     /// If the file cannot be written, a tensor is named `__metadata__`, or a device fails.
@@ -179,14 +189,21 @@ impl Tensors {
     }
 
     fn replace(&self, path: &Path, tensors: Vec<(&str, Dense)>) -> Result<(), SafeTensorError> {
+        let old = fs::metadata(path).ok();
         // A rename would put a file in the place of a device or a pipe.
-        if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+        if old.as_ref().is_some_and(|old| !old.is_file()) {
             return Ok(fs::write(path, safetensors::serialize(tensors, self.header_metadata())?)?);
+        }
+        // A rename asks only for the folder's permissions.
+        let permissions = old.map(|old| old.permissions());
+        if permissions.as_ref().is_some_and(fs::Permissions::readonly) {
+            return Err(io::Error::other("the file is read-only").into());
         }
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         // Unlike a plain temporary file, this one gets the permissions that any new file would.
         let create = |draft: &Path| fs::File::create_new(draft);
         let draft = tempfile::Builder::new().make_in(path.parent().unwrap_or(&path), create)?;
+        permissions.map_or(Ok(()), |kept| draft.as_file().set_permissions(kept))?;
         safetensors::serialize_to_file(tensors, self.header_metadata(), draft.path())?;
         // After a power cut, the name must not lead to data that never reached the disk.
         draft.as_file().sync_data()?;
@@ -202,7 +219,9 @@ impl Tensors {
             (shown, ..=NAMES_SHOWN) => shown,
             (shown, count) => format!("{shown} and {} more", count - NAMES_SHOWN),
         };
-        let message = format!("there is no tensor `{name}`; there are {known}");
+        let hint = suggestion(name, self.tensors.keys().map(String::as_str));
+        let hint = hint.unwrap_or_else(|| format!("there are {known}"));
+        let message = format!("there is no tensor `{name}`; {hint}");
         Error::Argument(Report::new(message).about(name))
     }
 }
@@ -212,15 +231,6 @@ impl<Name: Into<String>, Item: AsRef<DynTensor>> FromIterator<(Name, Item)> for 
     fn from_iter<Pairs: IntoIterator<Item = (Name, Item)>>(pairs: Pairs) -> Self {
         let detached = |(name, tensor): (Name, Item)| (name.into(), tensor.as_ref().detach());
         Self { tensors: pairs.into_iter().map(detached).collect(), ..Self::default() }
-    }
-}
-
-impl IntoIterator for Tensors {
-    type Item = (String, DynTensor);
-    type IntoIter = btree_map::IntoIter<String, DynTensor>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.tensors.into_iter()
     }
 }
 
@@ -246,12 +256,11 @@ impl safetensors::View for Dense {
     }
 
     fn data(&self) -> Cow<'_, [u8]> {
-        // SAFETY: a dense host tensor is that many initialised bytes, which `self` keeps.
-        unsafe { std::slice::from_raw_parts(self.0.address() as *const u8, self.data_len()) }.into()
+        self.0.host_bytes().into()
     }
 
     fn data_len(&self) -> usize {
-        self.0.layout.count() * self.0.dtype.size()
+        self.0.host_bytes().len()
     }
 }
 
@@ -276,8 +285,4 @@ fn stored_as(dtype: DType) -> Dtype {
         DType::I64 => Dtype::I64,
         DType::Bool => Dtype::BOOL,
     }
-}
-
-fn file_error(message: String) -> Error {
-    Error::File(Report::new(message))
 }

@@ -2,10 +2,11 @@
 //! in one order however many threads there are.
 
 use super::clear::Fill;
-use super::{block_of, estimate, hoist, independent, launch, launch_with, positions};
+use super::destinations::{self, SHARED_WORK};
+use super::{block_of, estimate, hoist, independent, lanes, launch, launch_with, positions};
 use crate::ir::{
-    Block, BufferId, Builder, Expr, Extent, Func, Loop, Monoid, Prim, Query, Range, Repeat, Stmt,
-    Ty, Value, Write, block_at, for_each_stmt, for_each_stmt_mut, free_values, routes,
+    Block, BufferId, Builder, Expr, Extent, Func, Loop, Monoid, Prim, Range, Repeat, Stmt, Ty,
+    Value, Write, for_each_stmt, for_each_stmt_mut, free_values, routes,
 };
 use crate::plan::{Nest, Step};
 use crate::schedule::analysis::{Stride, Variation, owners};
@@ -14,31 +15,32 @@ use crate::schedule::{collapse, on_host};
 
 /// The rows of one partial sum: a 64th of them, within these limits.
 const ROWS_PER_PART: (i64, i64) = (16, 256);
-/// Less work than this is not worth having every thread read every index.
-const SHARED_WORK: i64 = 1 << 20;
+/// Fewer rows will do if they have this much work, and this much more for each element of the sum.
+const PART_WORK: (i64, i64) = (1 << 16, 640);
 /// A copy of a scatter's target is worth clearing and summing for this many updates of each element.
 const UPDATES_PER_ELEMENT: i64 = 8;
 const MOST_COPIES: i64 = 16;
 
 pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
-    let owners = owners(nest);
-    let shared: Vec<_> = owners
-        .iter()
-        .filter(|(_, owned)| owned.len() < nest.grid.len())
-        .map(|(&buffer, _)| buffer)
-        .collect();
+    let (owners, shared) = (owners(nest), shared_buffers(nest));
     if shared.iter().all(|&buffer| is_weight_like(nest, buffer)) {
         return in_parts(func, nest, &shared);
     }
 
     // Threads share the loops that own every element, and each runs the others in order. The last
-    // loop stays innermost, since it is the likeliest to be contiguous.
+    // loop stays innermost.
+    let nest = &lanes::best_loop_last(func, nest);
     let is_pointwise = !nest.body.iter().any(Stmt::has_loop);
     let is_parallel = |&(var, _): &(Value, Extent)| {
         owners.values().all(|owned| owned.contains(&var))
             && !(is_pointwise && nest.grid.last().is_some_and(|last| last.0 == var))
     };
     let (grid, serial): (Vec<_>, Vec<_>) = nest.grid.iter().partition(|each| is_parallel(each));
+    if grid.is_empty()
+        && let Some((rows, weights)) = as_rows_with_weights(nest)
+    {
+        return in_parts(func, &rows, &weights);
+    }
     let mut steps = Vec::new();
     let crowded = match shared[..] {
         [buffer] if is_pointwise => in_copies(func, nest, buffer, [&grid, &serial], &mut steps),
@@ -49,7 +51,7 @@ pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
     let mut kernel = hoist(func, &Nest { grid, body });
     kernel.notes.push("updates in order");
     let mut ordered = Vec::new();
-    let share = by_destination(func, &mut kernel, nest, &mut ordered);
+    let share = destinations::share(func, &mut kernel, nest, &mut ordered);
     if let Some(var) = innermost.filter(|&var| share.is_none() && lands_anywhere(func, nest, var))
         && positions::first(func, &mut kernel.body, var, None)
     {
@@ -62,6 +64,23 @@ pub fn schedule(func: &mut Func, nest: &Nest) -> Vec<Step> {
         None => steps.append(&mut ordered),
     }
     steps
+}
+
+/// The buffers whose elements several positions of the grid may add to.
+fn shared_buffers(nest: &Nest) -> Vec<BufferId> {
+    let shared = owners(nest).into_iter().filter(|(_, owned)| owned.len() < nest.grid.len());
+    shared.map(|(buffer, _)| buffer).collect()
+}
+
+/// The nest with a shorter grid, if the positions of that share only weight-like buffers, and those.
+fn as_rows_with_weights(nest: &Nest) -> Option<(Nest, Vec<BufferId>)> {
+    (1..nest.grid.len()).rev().find_map(|depth| {
+        let (grid, inner) = nest.grid.split_at(depth);
+        let body = Nest { grid: inner.to_vec(), body: nest.body.clone() }.to_block();
+        let rows = Nest { grid: grid.to_vec(), body };
+        let shared = shared_buffers(&rows);
+        shared.iter().all(|&buffer| is_weight_like(&rows, buffer)).then_some((rows, shared))
+    })
 }
 
 /// Whether the stores of one step of a loop are nowhere near those of the next.
@@ -191,7 +210,8 @@ fn in_parts(func: &mut Func, nest: &Nest, buffers: &[BufferId]) -> Vec<Step> {
         let sizes: Vec<_> = nest.grid.iter().map(|&(_, extent)| host.size(extent)).collect();
         let rows = host.product(nest.grid.iter().map(|&(_, extent)| extent));
         let length = host.with(Prim::Div, rows, 64);
-        let length = host.with(Prim::Max, length, ROWS_PER_PART.0);
+        let fewest = fewest_rows(host, nest, buffers);
+        let length = host.prim(Prim::Max, [length, fewest]);
         let length = host.with(Prim::Min, length, ROWS_PER_PART.1);
         let parts = Extent::Value(host.div_ceil(rows, length));
         let copies: Vec<_> = buffers.iter().map(|&it| (it, copies_of(host, it, parts))).collect();
@@ -227,6 +247,20 @@ fn in_parts(func: &mut Func, nest: &Nest, buffers: &[BufferId]) -> Vec<Step> {
     steps
 }
 
+/// How many rows repay clearing and summing a copy of `buffers`.
+fn fewest_rows(host: &mut Builder, nest: &Nest, buffers: &[BufferId]) -> Value {
+    let (mut needed, per_element) = (host.int(PART_WORK.0), host.int(PART_WORK.1));
+    for &buffer in buffers {
+        let elements = host.product(host.func[buffer].shape.clone());
+        let own = host.saturating_mul(elements, per_element);
+        needed = host.prim(Prim::Add, [needed, own]);
+    }
+    let row = estimate::work(host, &nest.body);
+    let rows = host.prim(Prim::PartCount, [needed, row]);
+    let rows = host.with(Prim::Max, rows, 1);
+    host.with(Prim::Min, rows, ROWS_PER_PART.0)
+}
+
 /// Adds the sum of a buffer's copies to it, and frees them.
 fn add_copies(func: &mut Func, buffer: BufferId, copy: BufferId, steps: &mut Vec<Step>) {
     let parts = func[copy].shape[0];
@@ -246,68 +280,4 @@ fn add_copies(func: &mut Func, buffer: BufferId, copy: BufferId, steps: &mut Vec
     let totals = on_host(func, steps, |host| collapse::adjacent_loops(host, &totals));
     steps.extend(independent(func, &totals));
     steps.push(Step::Free(copy));
-}
-
-/// A thread's part of a scatter's target.
-pub struct Share {
-    pub axis: usize,
-    /// Computes the range from the last loop of the grid.
-    pub bounds: Block,
-    pub range: Range,
-}
-
-/// If whole rows go to computed places, each thread takes the rows that land in its share of the
-/// destination and passes over the rest.
-fn by_destination(
-    func: &mut Func,
-    kernel: &mut super::Kernel,
-    nest: &Nest,
-    steps: &mut Vec<Step>,
-) -> Option<Share> {
-    let [route] = &routes(&kernel.body, |stmt| matches!(stmt, Stmt::Store(_)))[..] else {
-        return None;
-    };
-    let store = route.store()?;
-    let depth = (0..route.depth()).rfind(|&depth| route.at(depth).as_loop().is_some())?;
-    let mut computed = Vec::new();
-    (0..=depth)
-        .flat_map(|outer| &route.blocks[outer][..route.turns[outer].at])
-        .filter(|stmt| !matches!(stmt, Stmt::Let(_, Expr::Literal(_))))
-        .for_each(|stmt| stmt.results(|value| computed.push(value)));
-    let axis = store.index.iter().position(|position| computed.contains(position))?;
-    if route.at(depth).has_check()
-        || route.loops().any(|each| !each.folds.is_empty())
-        || func.is_ragged(func[store.buffer].shape[axis])
-    {
-        return None;
-    }
-    let (place, extent, turns) =
-        (store.index[axis], func[store.buffer].shape[axis], route.turns[..=depth].to_vec());
-
-    let (shares, size, length) = on_host(func, steps, |host| {
-        let (rows, threads) = (
-            host.product(kernel.grid.iter().map(|&(_, extent)| extent)),
-            host.query(Query::Processors),
-        );
-        let work = estimate::work(host, &nest.to_block());
-        let (is_large, spare, one) =
-            (host.with(Prim::Ge, work, SHARED_WORK), host.div_ceil(threads, rows), host.int(1));
-        let (shares, size) = (host.select(is_large, spare, one), host.size(extent));
-        (shares, size, host.div_ceil(size, shares))
-    });
-    let mut builder = Builder::new(func);
-    let share = builder.func.new_value(Ty::I64, Some("share"));
-    let range = block_of(&mut builder, share, length, size);
-    let (start, end) = builder.ends(range);
-    let bounds = builder.take();
-    let tests = [builder.prim(Prim::Ge, [place, start]), builder.prim(Prim::Lt, [place, end])];
-    let is_own = builder.prim(Prim::And, tests);
-    let block = block_at(&mut kernel.body, &turns[..depth]);
-    let row = block.remove(turns[depth].at);
-    builder.when(is_own, |builder| builder.push(row));
-    block.splice(turns[depth].at..turns[depth].at, builder.take());
-    kernel.body.splice(0..0, bounds.clone());
-    kernel.grid.push((share, Extent::Value(shares)));
-    kernel.notes.push("threads share the destination");
-    Some(Share { axis, bounds, range })
 }

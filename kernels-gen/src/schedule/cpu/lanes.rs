@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Launch;
 use crate::ir::{Expr, Extent, Func, Loop, Prim, Range, Stmt, Ty, Value, Write, for_each_stmt};
+use crate::plan::Nest;
 use crate::schedule::analysis::{Stride, Variation, access};
 use crate::signature::AxisKind;
 
@@ -33,6 +34,27 @@ pub fn has_long_chains(block: &[Stmt], lanes: &BTreeSet<Value>) -> bool {
 
 pub fn is_function(stmt: &Stmt) -> bool {
     matches!(stmt, Stmt::Let(_, Expr::Prim(prim, _)) if prim.cost() >= Prim::Exp.cost())
+}
+
+/// If the last loop of a pointwise nest strides through memory and another does not, moves that one last.
+pub fn best_loop_last(func: &Func, nest: &Nest) -> Nest {
+    let is_adjacent = |&(var, _): &(Value, Extent)| {
+        let variation = Variation::new(&nest.body, var);
+        let advances = |stmt: &Stmt| matches!(stmt, Stmt::Store(it) if variation.access_stride(func, it.buffer, &it.index) == Stride::Literal(1));
+        scattered(func, &variation, &nest.body) == 0
+            && nest.body.iter().any(|stmt| stmt.any(advances))
+    };
+    let strides = nest
+        .grid
+        .last()
+        .is_some_and(|&(var, _)| scattered(func, &Variation::new(&nest.body, var), &nest.body) > 0);
+    // The order of the loops decides which bad position is the first.
+    let is_free = !nest.body.iter().any(|stmt| stmt.has_loop() || stmt.has_check());
+    let mut grid = nest.grid.clone();
+    if let Some(at) = grid.iter().rposition(is_adjacent).filter(|_| is_free && strides) {
+        grid[at..].rotate_left(1);
+    }
+    Nest { grid, body: nest.body.clone() }
 }
 
 /// Whether the extent counts a group's axes, of which there are few.
@@ -68,6 +90,25 @@ pub fn scattered(func: &Func, variation: &Variation, body: &[Stmt]) -> usize {
 
 fn pays(func: &Func, block: &[Stmt], each: &Loop) -> bool {
     let variation = Variation::new(block, each.var);
+    is_possible(func, &variation, each) && outweighs_accesses(func, &variation, &each.body)
+}
+
+/// Gives the lanes to long folds whose loads have even steps. In one lane, each term waits for the last.
+pub fn give_to_strided_folds(func: &Func, launch: &mut Launch) {
+    let block = [&launch.kernel.prologue[..], &launch.kernel.body].concat();
+    for each in innermost(&block).into_iter().filter(|each| !each.folds.is_empty()) {
+        let variation = Variation::new(&block, each.var);
+        let is_irregular = |stmt: &Stmt| {
+            access(stmt).is_some_and(|(buffer, index)| {
+                variation.access_stride(func, buffer, index) == Stride::Irregular
+            })
+        };
+        let is_even = !each.body.iter().any(|stmt| stmt.has_write() || stmt.any(is_irregular));
+        launch.lanes.extend((is_even && is_possible(func, &variation, each)).then_some(each.var));
+    }
+}
+
+fn is_possible(func: &Func, variation: &Variation, each: &Loop) -> bool {
     let mut is_possible = !matches!(each.range, Range::Over(extent) if is_rank(func, extent));
     for_each_stmt(&each.body, &mut |stmt| {
         is_possible &= match stmt {
@@ -77,7 +118,7 @@ fn pays(func: &Func, block: &[Stmt], each: &Loop) -> bool {
                 .is_none_or(|(buffer, index)| !func.is_list(buffer) || !variation.varies(index[0])),
         };
     });
-    is_possible && outweighs_accesses(func, &variation, &each.body)
+    is_possible
 }
 
 /// Whether vectors save more on the arithmetic of `body` than they lose on its accesses.

@@ -38,6 +38,10 @@ pub fn choose(survey: &Survey, lanes: &[Value], outer: &mut Vec<Value>) -> Vec<P
             if packing.rows.is_none() && (is_gathered || packing.is_written) {
                 outer.retain(|var| packing.fixed.iter().any(|(own, _)| own == var));
             }
+            // Rows are copied inside the task, around its own loops over them.
+            if packing.rows.is_some() {
+                outer.retain(|var| !sites[0].index[packing.lanes.end..].contains(var));
+            }
             packings.push(packing);
         }
         if outer.len() == count {

@@ -52,7 +52,7 @@ ops! {
     loop_of_an_unwanted_gradient, prefix_sums_that_start_a_loop, scatters_into_two_small_gradients,
     weight_of_an_empty_range, extreme_outside_an_empty_sum,
     extreme_outside_a_fused_loop, doubled_index,
-    state_that_is_only_written,
+    state_that_is_only_written, rows_that_threads_would_share,
 }
 
 ops! {

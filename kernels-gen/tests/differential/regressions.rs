@@ -209,3 +209,9 @@ fn state_that_is_only_written(x: Tensor<f32, N>) -> Tensor<f32, N> {
     }
     state
 }
+
+/// The channels pick a part of `x`, but are the rows in which `scale` is copied.
+#[op]
+fn rows_that_threads_would_share(x: Tensor<f32, C, N, W>, scale: Tensor<f32, N, C, W>, picks: Tensor<i64, W>) -> Tensor<f32, C> {
+    tensor(|c: C| sum(|n: N, w: W| scale[[n, c, w]] * (0..picks[w]).sum(|i| x[[c, n, i]])))
+}

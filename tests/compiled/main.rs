@@ -53,6 +53,7 @@ ops! {
     weight_of_an_empty_range, extreme_outside_an_empty_sum,
     extreme_outside_a_fused_loop, doubled_index,
     state_that_is_only_written, rows_that_threads_would_share,
+    side_over_an_empty_axis,
 }
 
 ops! {

@@ -203,9 +203,9 @@ impl Home {
             site.earlier.iter().filter(|it| it.depth > depth).copied().collect();
         let slice = Slice::new(func, facts, &inside, &side.factors)?;
         let open = route.enclosing().take(depth).filter(|stmt| stmt.as_loop().is_some()).count();
-        let (own, left): (Vec<_>, Vec<_>) =
-            site.levels[open..].iter().partition(|(var, _)| side.vars.contains(var));
-        let mut vars: Vec<_> = own.iter().map(|&(var, _)| var).collect();
+        let inner = &site.levels[open..];
+        let mut vars: Vec<_> =
+            inner.iter().map(|&(var, _)| var).filter(|var| side.vars.contains(var)).collect();
         slice.order(facts, &mut vars);
         let level = |var: Value| match facts.range(var)? {
             Range::Over(extent) => Some((var, extent)),
@@ -216,7 +216,7 @@ impl Home {
             turns: route.turns[..=depth].to_vec(),
             levels: vars.into_iter().map(level).collect::<Option<_>>()?,
             slice,
-            left: left.into_iter().filter(|_| !is_safe).map(|(_, range)| range).collect(),
+            left: inner.iter().filter(|_| !is_safe).map(|&(_, range)| range).collect(),
         })
     }
 }

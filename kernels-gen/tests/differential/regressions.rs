@@ -215,3 +215,10 @@ fn state_that_is_only_written(x: Tensor<f32, N>) -> Tensor<f32, N> {
 fn rows_that_threads_would_share(x: Tensor<f32, C, N, W>, scale: Tensor<f32, N, C, W>, picks: Tensor<i64, W>) -> Tensor<f32, C> {
     tensor(|c: C| sum(|n: N, w: W| scale[[n, c, w]] * (0..picks[w]).sum(|i| x[[c, n, i]])))
 }
+
+/// Only the loop over `P` vouches for the read at `P - 1`, and a side's buffer is filled outside it.
+#[op]
+fn side_over_an_empty_axis(a: Tensor<f32, N, M>, b: Tensor<f32, N, C>) -> Tensor<f32, M, N> {
+    dim!(P = C / 3);
+    tensor(|m: M, i: N| sum(|j: N, p: P| a[[j, m]] * (b[[j, p as i64]] + b[[i, P - 1]])))
+}

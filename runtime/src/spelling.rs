@@ -38,21 +38,9 @@ pub fn unknown_op<'a>(
     Error::Argument(Report::new(format!("the bundle {bundle} has no op `{name}`{hint}")))
 }
 
-/// How many bytes must be added, dropped, changed or swapped with a neighbour. Case does not count.
+/// How many letters must be added, dropped, changed or swapped with a neighbour. Case does not count.
 fn slips(typed: &str, known: &str) -> usize {
-    let [a, b] = [typed, known].map(|text| text.to_lowercase().into_bytes());
-    // Each row has the slips between a prefix of `a` and every prefix of `b`.
-    let (mut older, mut old) = (Vec::new(), Vec::from_iter(0..=b.len()));
-    for i in 0..a.len() {
-        let mut row = vec![i + 1];
-        for j in 0..b.len() {
-            let least = (old[j] + usize::from(a[i] != b[j])).min(old[j + 1] + 1).min(row[j] + 1);
-            let is_swap = i > 0 && j > 0 && (a[i], a[i - 1]) == (b[j - 1], b[j]);
-            row.push(if is_swap { least.min(older[j - 1] + 1) } else { least });
-        }
-        (older, old) = (old, row);
-    }
-    old[b.len()]
+    strsim::osa_distance(&typed.to_lowercase(), &known.to_lowercase())
 }
 
 #[cfg(test)]

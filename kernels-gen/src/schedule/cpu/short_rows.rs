@@ -126,8 +126,8 @@ fn common_length(body: &[Stmt]) -> Option<(Extent, i64)> {
         && !any_stmt(body, &mut |stmt| is_irregular(stmt) || stmt.as_repeat().is_some());
     let is_single = passes.len() == 1;
     let longest = LONGEST[usize::from(is_single)];
-    let may_pay = !(is_single && passes[0].folds.is_empty())
-        && !matches!(length, Extent::Literal(size) if size > longest);
+    let is_long = matches!(length, Extent::Literal(size) if size > longest);
+    let may_pay = !(is_long || is_single && passes[0].folds.is_empty());
     (is_plain && may_pay).then_some((length, longest))
 }
 

@@ -26,7 +26,7 @@ fn outside_crate(name: &str, tables: &str) -> PathBuf {
     let manifest = format!(
         "package = {{ name = '{name}', edition = '2024', build = BUILD }}
         workspace = {{}}
-        profile.dev = {{ opt-level = 1, debug = false, incremental = false }}
+        profile.dev = {{ debug = false, incremental = false }}
         dependencies.opsmith = {{ package = 'opsmith-runtime', path = '{WORKSPACE}/runtime' }}
         {tables}"
     );

@@ -133,3 +133,23 @@ fn only_an_op_that_is_blind_to_its_other_axes_may_have_them_reordered() {
         assert_eq!(reduces(term), None, "{term}");
     }
 }
+
+#[test]
+fn a_tile_of_columns_fetches_later_rows_but_not_those_that_it_streams() {
+    let op = compiled(
+        "fn f(x: Tensor<f32, S, C>) -> Tensor<f32, S, C> {
+            let states = tensor(|c: C| scan(0.0, |h, s: S| h * 0.5 + x[[s, c]]));
+            tensor(|s: S, c: C| states[[c, s]])
+        }",
+    );
+    let fetched = |plan: &Plan| -> Vec<_> {
+        let fetches = kernels(plan).into_iter().flat_map(|kernel| &kernel.fetches);
+        fetches.map(|fetch| plan.func[fetch.buffer].role).collect()
+    };
+    assert_eq!(fetched(&op.forward), [Role::Input(0), Role::Output(0)]);
+    assert_eq!(fetched(op.backward.as_ref().unwrap()), [Role::Seed(0), Role::Gradient(0)]);
+
+    let code = rust(&op);
+    assert!(code.contains("{ prefetch (element (element (out ,"), "{code}");
+    assert!(code.contains("; prefetch (element (element (x ,"), "{code}");
+}

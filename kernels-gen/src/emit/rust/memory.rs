@@ -2,7 +2,8 @@
 
 use super::code::{Code, Form};
 use crate::ir::{
-    BufferId, Expr, Extent, Literal, Loop, Needs, Role, Stmt, Store, Table, Value, Write, routes,
+    BufferId, Expr, Extent, Literal, Loop, Needs, Role, Stmt, Store, Table, Value, Write, any_stmt,
+    routes,
 };
 use crate::plan::Argument;
 use crate::schedule::analysis::Stride;
@@ -311,7 +312,17 @@ impl Code<'_> {
             let length = || format!("({range}).end - ({range}).start");
             let ahead = fetch.ahead.map_or_else(length, |ahead| self.plain(ahead));
             let address = self.address(fetch.buffer, &fetch.index, |_| false);
-            self.line(format!("prefetch(element({address}, {ahead}));"));
+            let call = format!("prefetch(element({address}, {ahead}));");
+            let is_result = self.func.may_stream(fetch.buffer)
+                && any_stmt(
+                    &each.body,
+                    &mut |stmt| matches!(stmt, Stmt::Store(it) if it.buffer == fetch.buffer && it.write == Write::Once),
+                );
+            // A streamed store would first have to evict the line.
+            match self.streams.filter(|_| is_result) {
+                Some(streams) => self.line(format!("if !{} {{ {call} }}", self.plain(streams))),
+                None => self.line(call),
+            }
         }
     }
 

@@ -4,16 +4,21 @@ use std::collections::BTreeMap;
 
 use super::Kernel;
 use crate::ir::{
-    BufferId, Builder, Expr, Func, Loop, Prim, Query, Range, Route, Stmt, Value, Write, routes,
+    BufferId, Builder, Expr, Func, Loop, Needs, Prim, Query, Range, Route, Stmt, Value, Write,
+    routes,
 };
 use crate::plan::Nest;
-use crate::schedule::analysis::{Stride, Variation, cost};
+use crate::schedule::analysis::{Stride, Variation, access, cost};
 
 /// A result of this many bytes would only push other data out of the cache.
 const STREAM_BYTES: i64 = 12 << 20;
 /// In a shorter run, too many cache lines are shared with the next unless it fills whole lines.
 const STREAM_RUN_BYTES: i64 = 2048;
 const LINE_BYTES: i64 = 64;
+/// How many of its own elements ahead a tile of columns fetches.
+const TILE_ELEMENTS_AHEAD: i64 = 512;
+/// The last rows fetch past the end, so a tensor of few rows fetches nothing.
+const ROWS_PER_WASTED_FETCH: i64 = 16;
 
 /// The host's test for the results of `nest` to bypass the cache, if it has any that may.
 pub fn streams(host: &mut Builder, nest: &Nest) -> Option<Value> {
@@ -98,4 +103,48 @@ pub fn next_row(func: &Func, kernel: &Kernel) -> Option<Vec<Fetch>> {
         Some(Fetch { during: busiest.var, buffer: *buffer, index, ahead: None })
     });
     Some(ahead.collect())
+}
+
+/// While a tile of columns works on one row of a tensor, it asks for its part of a later row. The
+/// hardware does not follow such short runs, least of all backwards.
+pub fn fetch_later_rows(func: &mut Func, kernel: &mut Kernel, width: Value) {
+    let mut builder = Builder::new(func);
+    let elements = builder.int(TILE_ELEMENTS_AHEAD);
+    let rows = builder.div_ceil(elements, width);
+    let least_height = builder.with(Prim::Mul, rows, ROWS_PER_WASTED_FETCH);
+    for route in routes(&kernel.body, |stmt| access(stmt).is_some()) {
+        let Some((buffer, index)) = access(route.end()) else { continue };
+        let counters: Vec<_> = route.enclosing().filter_map(counter).collect();
+        let [.., (row, direction), (column, _)] = counters[..] else { continue };
+        let is_counter = |position: &Value| {
+            counters.iter().any(|it| it.0 == *position)
+                || kernel.grid.iter().any(|it| it.0 == *position)
+        };
+        let is_new_run = builder.func[buffer].role.is_external()
+            && !builder.func.is_list(buffer)
+            && index.last() == Some(&column)
+            && index.iter().all(is_counter)
+            && !kernel.fetches.iter().any(|it| (it.during, it.buffer) == (column, buffer));
+        let Some(axis) = index.iter().position(|&it| it == row).filter(|_| is_new_run) else {
+            continue;
+        };
+        let pitch = builder.product(builder.func[buffer].shape[axis + 1..].to_vec());
+        let height = builder.size(builder.func[buffer].shape[axis]);
+        let is_tall = builder.prim(Prim::Ge, [height, least_height]);
+        let (distance, none) = (builder.saturating_mul(rows, pitch), builder.int(0));
+        let distance = builder.select(is_tall, distance, none);
+        let ahead = Some(builder.with(Prim::Mul, distance, direction));
+        kernel.fetches.push(Fetch { during: column, buffer, index: index.to_vec(), ahead });
+    }
+    let wanted = kernel.fetches.iter().filter_map(|fetch| fetch.ahead);
+    kernel.prologue.extend(Needs::of(wanted).slice(&builder.take()));
+}
+
+/// A loop's variable, and what each turn adds to it.
+fn counter(stmt: &Stmt) -> Option<(Value, i64)> {
+    match stmt {
+        Stmt::For(each) => Some((each.var, 1)),
+        Stmt::Repeat(repeat) => Some((repeat.var, if repeat.backwards { -1 } else { 1 })),
+        _ => None,
+    }
 }

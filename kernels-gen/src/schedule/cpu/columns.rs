@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 use super::lanes::{innermost, scattered};
 use super::tiles::{self, Tiler};
-use super::{Kernel, estimate, recurrences};
+use super::{Kernel, cache, estimate, recurrences};
 use crate::ir::{
     Block, Branch, BufferId, Builder, Expr, Fold, Func, Limit, Literal, Loop, Monoid, Prim, Query,
     Range, Stmt, Store, Value, Write, any_stmt,
@@ -91,6 +91,7 @@ pub fn tile(func: &mut Func, mut kernel: Kernel, steps: &mut Vec<Step>) -> Kerne
     });
     // The width is a multiple of every level's lanes.
     kernel.padded = tiles::split(func, &mut kernel, width, steps);
+    cache::fetch_later_rows(func, &mut kernel, width);
     kernel.notes.push("lanes across a tile of columns");
     kernel
 }

@@ -14,6 +14,8 @@ use crate::simd::SimdLevel;
 /// What the second factor may take of the first-level cache, and each factor of the second-level.
 const NEAR_BYTES: usize = 16 << 10;
 const FAR_BYTES: usize = 192 << 10;
+/// The terms that a tile sums before it goes back to memory.
+const TILE_DEPTH: usize = 256;
 /// How many rows of a factor the hardware fetches ahead at once.
 const STREAMS: usize = 32;
 /// The least time that is worth handing to another thread.
@@ -92,12 +94,12 @@ impl Plan {
         loops.iter_mut().flatten().filter(|_| is_swapped).for_each(|each| each.moves.swap(A, B));
         let [batch, rows, columns, depth] = loops;
 
-        let (far, panel) = (FAR_BYTES / target.bytes, target.panel());
+        let far = FAR_BYTES / target.bytes;
         let is_deep = |each: &Loop| each.moves[B].stride.unsigned_abs() * target.bytes > 4 * LINE;
         let is_streamed = count(&rows) <= TALLEST && depth.last().is_some_and(is_deep);
         let depth = match lanes {
             Lanes::Columns if is_streamed => Blocks::new(depth, STREAMS / 2, 1),
-            Lanes::Columns => Blocks::new(depth, (NEAR_BYTES / target.bytes / panel).max(128), 1),
+            Lanes::Columns => Blocks::new(depth, TILE_DEPTH, 1),
             Lanes::Depth => Blocks::new(depth, (far / count(&rows).min(96)).min(2048), WIDEST),
         };
         let across = far / depth.positions();
@@ -152,7 +154,8 @@ impl Plan {
         let unit = target.column_unit(self.lanes);
         self.sums = (!is_direct).then(|| pitch_for(wide.next_multiple_of(unit), target.bytes));
         let panels = NEAR_BYTES / (target.bytes * deep * target.panel());
-        self.sweep = if tall <= 2 { usize::MAX } else { panels.max(1) * target.panel() };
+        // Where no panel fits the first-level cache, a strip of rows stays there instead.
+        self.sweep = if tall <= 2 || panels == 0 { usize::MAX } else { panels * target.panel() };
 
         let copies = self.stages.iter().flatten().map(|stage| Route::new(stage.spans()));
         let multiplying = tiles::cycles(self.lanes, [tall, wide, deep], target.lanes, target.bytes);

@@ -16,6 +16,8 @@ use crate::simd::{
 pub(super) const TALLEST: usize = 6;
 /// The rows and the columns of a tile whose lanes run along the depth.
 const DOTS: [usize; 2] = [3, 4];
+/// How many terms ahead the second factor is fetched. For a 3 x 3 window, that is the next channel.
+const AHEAD: usize = 9;
 
 /// One block of each class. Tables have an offset for each operand, in elements.
 pub(super) struct Tiles<'a> {
@@ -182,9 +184,16 @@ unsafe fn tile<S: Simd, C: Lane, const ROWS: usize, const WIDE: usize>(
         unrolled!(ROWS, |row| {
             let offsets = rows.get_unchecked(row.min(rows.len() - 1));
             starts[row] = a.offset(offsets[A]);
-            prefetch(out.wrapping_offset(offsets[OUT]).wrapping_add(WIDE * S::LANES - 1));
+            let sums = out.wrapping_offset(offsets[OUT]);
+            unrolled!(WIDE, |at| prefetch(sums.wrapping_add((at + 1) * S::LANES - 1)));
         });
+        let later = b.wrapping_offset(tiles.depth.1.get(AHEAD).map_or(0, |offsets| offsets[B]));
         for &[in_a, in_b] in tiles.depth.1 {
+            // A panel of vectors this wide does not stay in the first-level cache.
+            if const { S::LANES >= 16 && ROWS > 2 } {
+                let later = later.wrapping_offset(in_b);
+                unrolled!(WIDE, |at| prefetch(later.wrapping_add(at * S::LANES)));
+            }
             unrolled!(WIDE, |at| vectors[at] = V::load(b.offset(in_b).add(at * S::LANES), All));
             unrolled!(ROWS, |row| {
                 let factor = V::<One, C>::load(starts[row].offset(in_a), All).splat::<S>();

@@ -54,6 +54,7 @@ ops! {
     extreme_outside_a_fused_loop, doubled_index,
     state_that_is_only_written, rows_that_threads_would_share,
     side_over_an_empty_axis,
+    row_in_an_option,
 }
 
 ops! {

@@ -82,12 +82,6 @@ impl Checker {
                     (None, Some(later)) => self.blank(later, at)?,
                     (None, None) => return Ok(Home::Nothing),
                 };
-                if scalar_count(&value).is_some_and(|count| count > MOST_SCALARS) {
-                    bail!(
-                        at,
-                        "a run-time loop cannot change an `Option` of a tensor; keep a `bool` beside the tensor"
-                    );
-                }
                 let value = self.settle(value.clone(), later.unwrap_or(&value), setup, at)?;
                 let present = self.settle(present.into(), &Val::UNIT, setup, at)?;
                 Home::Option(Box::new([present, value]))
@@ -125,8 +119,12 @@ impl Checker {
     /// Leaves the variable's value for the next step.
     pub(super) fn leave(&mut self, home: &Home, value: Val, at: At) -> Result<()> {
         match (home, value) {
-            (Home::Scalar(state), value) => self.write(state, &value, Write::Once, at),
-            (Home::Tensor(_), _) | (Home::Nothing, Val::Option(Optional::None)) => Ok(()),
+            // An assignment has written it in place, unless it is inside an `Option`.
+            (Home::Tensor(state), Val::Tensor(value)) if value == *state => Ok(()),
+            (Home::Scalar(state) | Home::Tensor(state), value) => {
+                self.write(state, &value, Write::Once, at)
+            }
+            (Home::Nothing, Val::Option(Optional::None)) => Ok(()),
             (Home::Array(homes) | Home::Tuple(homes), value) => {
                 let items = match value {
                     Val::Tuple(items) => items,

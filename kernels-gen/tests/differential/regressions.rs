@@ -222,3 +222,15 @@ fn side_over_an_empty_axis(a: Tensor<f32, N, M>, b: Tensor<f32, N, C>) -> Tensor
     dim!(P = C / 3);
     tensor(|m: M, i: N| sum(|j: N, p: P| a[[j, m]] * (b[[j, p as i64]] + b[[i, P - 1]])))
 }
+
+/// No assignment writes a tensor in an `Option` in place, so the step must store it.
+#[op]
+fn row_in_an_option(x: Tensor<f32, N, 9>) -> Tensor<f32, 9> where N: NonEmpty {
+    let mut last = None;
+    for n in 0..N {
+        last = Some((x[n], n));
+    }
+    let row = last.map_or(x[0], |(row, _)| row);
+    require!(row[8] == x[[N - 1, 8]]);
+    row
+}

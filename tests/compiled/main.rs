@@ -55,6 +55,7 @@ ops! {
     state_that_is_only_written, rows_that_threads_would_share,
     side_over_an_empty_axis,
     row_in_an_option,
+    read_in_a_message,
 }
 
 ops! {

@@ -6,7 +6,7 @@ use super::index::MAX_ARRAY;
 use super::types::Type;
 use super::value::{Binding, Dim, Val};
 use super::{At, Checker};
-use crate::ir::{Fault, Value};
+use crate::ir::{self, Fault, Value};
 use crate::parse::{AxisForm, BodyMacro, Requirement, TypeForm, bail, bare_name, ungrouped};
 
 impl Checker {
@@ -218,16 +218,32 @@ impl Checker {
 
     fn require(&mut self, requirement: &Requirement) -> Result<()> {
         let holds = self.typed(&requirement.test, Type::BOOL, "the test of `require!`")?;
+        let mark = self.variables.mark();
+        let (block, mut quoted) = self.nested(|this| this.quoted_values(requirement))?;
+        if self.variables.rewind(mark).is_empty() && !block.iter().any(ir::Stmt::has_check) {
+            self.block_mut().extend(block);
+        } else {
+            // As in `assert!`, a value of the message is reached only if the test fails.
+            let quote = |this: &mut Self| this.quoted_values(requirement);
+            quoted = self.branch(holds, &requirement.test, |_| Ok(Val::Never), quote)?;
+        }
         let mut message = Message { parts: vec![String::new()], values: Vec::new() };
-        for (position, part) in requirement.parts.iter().enumerate() {
+        let mut values = quoted.into_items().into_iter();
+        for part in &requirement.parts {
             message.add(part);
-            if let Some(expr) = requirement.values.get(position) {
-                let value = self.expr(expr)?;
-                message.quote(&self.map_scalars(value, expr, &mut |_, value| Ok(value))?);
-            }
+            values.next().inspect(|value| message.quote(value));
         }
         self.check(holds, Fault::Require { parts: message.parts }, message.values);
         Ok(())
+    }
+
+    /// The values of a message, as a tuple.
+    fn quoted_values(&mut self, requirement: &Requirement) -> Result<Val> {
+        let values = requirement.values.iter().map(|expr| {
+            let value = self.expr(expr)?;
+            self.map_scalars(value, expr, &mut |_, value| Ok(value))
+        });
+        values.collect::<Result<_>>().map(Val::Tuple)
     }
 }
 

@@ -234,3 +234,12 @@ fn row_in_an_option(x: Tensor<f32, N, 9>) -> Tensor<f32, 9> where N: NonEmpty {
     require!(row[8] == x[[N - 1, 8]]);
     row
 }
+
+/// The message reads outside `x` just where the test holds.
+#[op]
+fn read_in_a_message(x: Tensor<f32, N>) -> Tensor<f32, N> where N: NonEmpty {
+    tensor(|n: N| {
+        require!(n == 0 || x[n] - x[n - 1] < 2.9, "{} follows {}", x[n], x[n - 1]);
+        x[n]
+    })
+}

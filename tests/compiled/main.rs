@@ -56,6 +56,7 @@ ops! {
     side_over_an_empty_axis,
     row_in_an_option,
     read_in_a_message,
+    shrink_backward, shrink,
 }
 
 ops! {

@@ -12,7 +12,7 @@ use super::unused::Hazards;
 use crate::ir::{
     Block, Branch, Buffer, BufferId, Builder, Custom, Expr, Extent, Fold, Func, Intrinsic,
     IntrinsicKind, Loop, Monoid, Prim, Renaming, Role, Stmt, Value, Write, for_each_stmt,
-    for_each_stmt_mut, rewrite_stmts, routes,
+    for_each_stmt_mut, retain_stmts, rewrite_stmts, routes,
 };
 
 /// The gradient so far of each forward value.
@@ -380,6 +380,8 @@ impl Sweep<'_> {
             return;
         }
         let mut backward = custom.backward.clone();
+        // It may call an op with a backward of its own, but is not differentiated again.
+        retain_stmts(&mut backward, &mut |stmt| !matches!(stmt, Stmt::Custom(_)));
         for_each_stmt_mut(&mut backward, &mut |stmt| {
             stmt.buffers_mut(|buffer| {
                 if let Role::GradientOf(primal) = builder.func[*buffer].role {

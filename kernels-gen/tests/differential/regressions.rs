@@ -243,3 +243,14 @@ fn read_in_a_message(x: Tensor<f32, N>) -> Tensor<f32, N> where N: NonEmpty {
         x[n]
     })
 }
+
+#[op]
+fn shrink_backward(#[no_grad] x: Tensor<f32, D>, #[no_grad] y: Tensor<f32, D>, dy: Tensor<f32, D>) -> Tensor<f32, D> {
+    halve(dy)
+}
+
+/// Its backward calls an op that has a backward of its own.
+#[op(backward = shrink_backward)]
+fn shrink(x: Tensor<f32, D>) -> Tensor<f32, D> {
+    tensor(|d: D| x[d] * 0.5)
+}

@@ -57,6 +57,7 @@ ops! {
     row_in_an_option,
     read_in_a_message,
     shrink_backward, shrink,
+    cast_through_any_number,
 }
 
 ops! {

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
 
-use crate::ir::{Builder, Expr, Literal, Prim, Ty, Value};
+use crate::ir::{Builder, Expr, Literal, Prim, Query, Ty, Value};
 
 /// A scalar formula under construction, in one type.
 struct Formula<'a, 'b> {
@@ -70,7 +70,7 @@ pub fn pull(
         (Min, _) => rule!(Select (Gt own other) 0 (Select (Eq a b) (Mul g 0.5) g)),
         (Select, 1) => rule!(Select a g 0),
         (Select, _) => rule!(Select a 0 g),
-        (Cast, _) => f.builder.cast(g, f.builder.func[a].ty),
+        (Cast, _) => pull_cast(f.builder, a, g),
         (Sqrt, _) => rule!(DivOrZero g (Add y y)),
         (Rsqrt, _) => rule!(MulOrZero g (Mul (Mul (Mul y { -0.5 }) y) y)),
         (Cbrt, _) => rule!(DivOrZero g (Mul (Mul y y) 3.0)),
@@ -102,6 +102,22 @@ pub fn pull(
         (Softplus, _) => rule!(Mul g (Sigmoid a)),
         _ => formula!(f, 0),
     }
+}
+
+/// A cast to a type parameter rounds in the calls where that is no float. Those have a backward
+/// only if some output has another type.
+fn pull_cast(builder: &mut Builder, operand: Value, g: Value) -> Value {
+    let (from, to) = (builder.func[operand].ty, builder.func[g].ty);
+    let signature = &builder.func.signature;
+    let may_round = !signature.is_float(to)
+        && signature.outputs.iter().any(|it| it.ty != to && signature.may_be_float(it.ty));
+    let term = builder.cast(g, from);
+    if !may_round {
+        return term;
+    }
+    let is_float = builder.query(Query::IsFloat(to));
+    let f = Formula { ty: from, builder };
+    formula!(f, (Select is_float term 0))
 }
 
 /// The operands that, if not finite, make NaN of a zero gradient in the rule for `position`.

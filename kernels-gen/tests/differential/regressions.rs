@@ -254,3 +254,9 @@ fn shrink_backward(#[no_grad] x: Tensor<f32, D>, #[no_grad] y: Tensor<f32, D>, d
 fn shrink(x: Tensor<f32, D>) -> Tensor<f32, D> {
     tensor(|d: D| x[d] * 0.5)
 }
+
+/// Where `T` is an integer, the cast rounds and passes no gradient.
+#[op]
+fn cast_through_any_number<T: Num>(x: Tensor<f32, N>, codes: Tensor<T, N>) -> Tensor<f32, N> {
+    tensor(|n: N| (x[n] as T + codes[n]) as f32 * 16.0)
+}

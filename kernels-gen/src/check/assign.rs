@@ -10,6 +10,10 @@ use super::{At, Checker};
 use crate::ir::{Prim, Write};
 use crate::parse::{bail, bare_name, ungrouped};
 
+/// Every name holds a value of its own, so a write through a reference would be lost.
+pub const NO_REFERENCES: &str = "the only mutable references in an op are `&mut Tensor` \
+    parameters; assign to the variable itself, as in `items[i] = ..`";
+
 #[derive(Default)]
 pub struct Variables {
     /// Each value, and how many parallel closures enclose its `let`.
@@ -118,8 +122,14 @@ impl Checker {
             return Ok((name, self.variable(name)?));
         }
         match ungrouped(place) {
-            Expr::Unary(syn::ExprUnary { op: syn::UnOp::Deref(_), expr, .. })
-            | Expr::Reference(syn::ExprReference { expr, .. }) => self.locate(expr, steps),
+            Expr::Unary(syn::ExprUnary { op: syn::UnOp::Deref(_), expr, .. }) => {
+                let (name, variable) = self.locate(expr, steps)?;
+                if !self.frame.updated.contains(&variable) {
+                    bail!(place, "{NO_REFERENCES}");
+                }
+                Ok((name, variable))
+            }
+            Expr::Reference(reference) => self.locate(&reference.expr, steps),
             Expr::Field(syn::ExprField {
                 base, member: syn::Member::Unnamed(position), ..
             }) => {

@@ -114,7 +114,12 @@ impl Checker {
         match (name, arguments) {
             ("Some", [value]) => self.expr(value).map(some),
             ("wrap", [index, size]) => self.wrap(index, size),
-            ("stop_grad", [value]) => self.expr(value).map(|value| self.stop_grad(value)),
+            ("stop_grad", [argument]) => match self.expr(argument)? {
+                Val::Closure(_) => {
+                    bail!(argument, "`stop_grad` takes a value; put it inside the closure")
+                }
+                value => Ok(self.stop_grad(value)),
+            },
             ("op::save" | "op::recompute", [value]) => {
                 self.expr(value).map(|value| self.keep(value, name == "op::save"))
             }

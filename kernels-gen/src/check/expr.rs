@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use syn::{Expr, Ident, Result};
 
+use super::assign::NO_REFERENCES;
 use super::index::MAX_ARRAY;
 use super::types::{Need, Type, widened};
 use super::value::{Binding, Closure, Optional, Val};
@@ -72,6 +73,9 @@ impl Checker {
             Expr::Break(_) => self.exit(true, expr),
             Expr::Continue(_) => self.exit(false, expr),
             Expr::Macro(call) => self.macro_call(&call.mac),
+            Expr::Reference(reference) if reference.mutability.is_some() => {
+                bail!(reference, "{NO_REFERENCES}")
+            }
             Expr::Reference(reference) => self.expr(&reference.expr),
             Expr::Range(range) => self.range(range),
             Expr::Array(array) => self.array_expr(array),

@@ -97,6 +97,13 @@ impl Checker {
                 );
             }
             if helper.may_be_float(&param.ty) && !param.no_grad {
+                if let Form::Option(_) = param.ty.form {
+                    bail!(
+                        param.ty,
+                        "a `derivative` gives no slope for an `Option`; pass its value, or mark it \
+                         `#[no_grad]`"
+                    );
+                }
                 inputs.extend(self.scalars(argument.clone(), &param.ty)?);
             }
         }

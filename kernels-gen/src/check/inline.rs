@@ -7,7 +7,7 @@ use super::stmt::leading_requirements;
 use super::types::{Need, Origin};
 use super::value::{Binding, Dim, Scope, Val};
 use super::{At, Checker, Frame};
-use crate::parse::{AxisForm, Callee, Definition, Form, Kind, TypeForm, bail, counted};
+use crate::parse::{AxisForm, Callee, Definition, Form, Kind, TypeForm, bail, counted, ungrouped};
 
 pub struct Outcome {
     pub result: Val,
@@ -24,8 +24,10 @@ impl Checker {
     ) -> Result<Val> {
         let mut arguments = Vec::new();
         for (position, argument) in call.args.iter().enumerate() {
-            let value = match callee.definition.params.get(position).map(|it| &it.ty.form) {
-                Some(Form::List(..)) => self.list_argument(argument)?,
+            let form = callee.definition.params.get(position).map(|it| &it.ty.form);
+            let value = match (form, ungrouped(argument)) {
+                (Some(Form::List(..)), _) => self.list_argument(argument)?,
+                (Some(Form::Mutable(_)), syn::Expr::Reference(place)) => self.expr(&place.expr)?,
                 _ => self.expr(argument)?,
             };
             arguments.push((value, argument as At));
@@ -164,7 +166,7 @@ impl Checker {
         self.frame.start = self.nesting;
         self.frame.has_self = definition.has_self;
         let has_backward = definition.kind == Kind::Op && definition.gradient.is_some();
-        let (mut passed, mut variables) = (Vec::new(), Vec::new());
+        let mut passed = Vec::new();
         for (param, argument) in definition.params.iter().zip(arguments) {
             let argument = if param.no_grad { self.stop_grad(argument) } else { argument };
             passed.push(argument.clone());
@@ -174,7 +176,7 @@ impl Checker {
                 self.bind_name(&param.name, argument, true);
                 if let Some(&Binding::Variable(variable)) = self.scope.get(&param.name.to_string())
                 {
-                    variables.push(variable);
+                    self.frame.updated.push(variable);
                 }
             } else {
                 self.bind(&param.pattern, argument, &param.pattern)?;
@@ -195,7 +197,7 @@ impl Checker {
         if let Some(path) = &definition.gradient {
             result = self.custom_gradient(definition, path, passed, result)?;
         }
-        let updated = variables.into_iter().map(|it| self.variables.get(it).clone()).collect();
+        let updated = self.frame.updated.iter().map(|&it| self.variables.get(it).clone()).collect();
         Ok(Outcome { result, updated })
     }
 

@@ -151,6 +151,8 @@ struct Frame {
     formulas: Vec<(syn::Expr, Option<Dim>)>,
     /// The parameters, which those formulas see whatever the body shadows.
     parameters: Scope,
+    /// The variable of each `&mut` parameter.
+    updated: Vec<usize>,
     has_self: bool,
     callees: Callees,
     /// How deeply the function's first statement is nested.

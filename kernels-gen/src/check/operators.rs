@@ -66,7 +66,7 @@ impl Checker {
         };
         let (left, right) = if assigns {
             let right = self.operand(&binary.right, &what)?;
-            (self.operand(&binary.left, &what)?, right)
+            (self.old_value(&binary.left, &what)?, right)
         } else {
             (self.operand(&binary.left, &what)?, self.operand(&binary.right, &what)?)
         };
@@ -84,6 +84,19 @@ impl Checker {
         }
         self.assign(&binary.left, result.into(), binary)?;
         Ok(Val::UNIT)
+    }
+
+    /// The left side of `+=` and the like. The assignment evaluates its indices once more.
+    fn old_value(&mut self, place: &Expr, what: &str) -> Result<Value> {
+        let mark = self.variables.mark();
+        let value = self.operand(place, what)?;
+        if !self.variables.rewind(mark).is_empty() {
+            bail!(
+                place,
+                "an index before {what} cannot assign a variable; name it with `let` first"
+            );
+        }
+        Ok(value)
     }
 
     fn short_circuit(&mut self, binary: &syn::ExprBinary, what: &str) -> Result<Val> {

@@ -2,6 +2,7 @@
 
 use syn::{Expr, Pat, Result, Stmt};
 
+use super::assign::NO_REFERENCES;
 use super::index::MAX_ARRAY;
 use super::types::Type;
 use super::value::{Binding, Dim, Val};
@@ -131,6 +132,9 @@ impl Checker {
             Pat::Wild(_) => Ok(()),
             Pat::Paren(inner) => self.bind(&inner.pat, value, at),
             Pat::Reference(inner) => self.bind(&inner.pat, value, at),
+            Pat::Ident(binding) if binding.by_ref.is_some() && binding.mutability.is_some() => {
+                bail!(binding, "{NO_REFERENCES}")
+            }
             Pat::Ident(binding) if binding.subpat.is_none() => {
                 self.count_steps(value.weight(), at)?;
                 self.bind_name(&binding.ident, value, binding.mutability.is_some());

@@ -1,6 +1,7 @@
 //! The header of an op or a helper.
 
 use syn::punctuated::Punctuated;
+use syn::visit::Visit;
 use syn::{Attribute, FnArg, GenericParam, Ident, ItemFn, Pat, Result, Token, TypeParamBound};
 
 use super::{Form, TypeForm, bail, builtin_type, spell_type};
@@ -74,6 +75,7 @@ impl Definition {
         }
         item.attrs.retain(|attribute| Kind::of(attribute).is_none());
         refuse_qualifiers(&item.sig, kind)?;
+        refuse_conditional_code(&item.block)?;
 
         if let Some(extra) = item.sig.inputs.iter().nth(MAX_PARAMS) {
             bail!(
@@ -139,7 +141,7 @@ impl Definition {
                 Some(dtype) => dtype.is_float(),
                 None => self.type_params.iter().any(|param| param.name == *name),
             },
-            (Form::Array(item, _), _) => self.may_be_float(item),
+            (Form::Array(item, _) | Form::Option(item), _) => self.may_be_float(item),
             (Form::Tuple(items), _) => items.iter().any(|item| self.may_be_float(item)),
             _ => false,
         }
@@ -238,6 +240,22 @@ fn refuse_qualifiers(signature: &syn::Signature, kind: Kind) -> Result<()> {
         bail!(qualifiers, "{} is a plain `fn`; remove `{qualifiers}`", kind.noun());
     }
     Ok(())
+}
+
+/// rustc leaves a `#[cfg]` inside an item to the macro, which cannot evaluate it.
+fn refuse_conditional_code(body: &syn::Block) -> Result<()> {
+    struct Finder<'a>(Option<&'a Attribute>);
+    impl<'a> Visit<'a> for Finder<'a> {
+        fn visit_attribute(&mut self, attribute: &'a Attribute) {
+            self.0 = self.0.or(attribute.path().is_ident("cfg").then_some(attribute));
+        }
+    }
+    let mut finder = Finder(None);
+    finder.visit_block(body);
+    match finder.0 {
+        Some(cfg) => bail!(cfg, "`#[cfg]` has no effect in a body; put it on a whole op or helper"),
+        None => Ok(()),
+    }
 }
 
 impl Parameter {

@@ -10,7 +10,7 @@ use super::index::MAX_ARRAY;
 use super::types::{Need, Type, widened};
 use super::value::{Binding, Closure, Optional, Val};
 use super::{At, Checker};
-use crate::ir::{self, Limit, Literal, Ty, Value};
+use crate::ir::{self, DType, Limit, Literal, Ty, Value};
 use crate::parse::{bail, bare_name, builtin_type, spell_expr, suggestion, ungrouped};
 
 const MAX_DEPTH: usize = 128;
@@ -142,7 +142,7 @@ impl Checker {
         let digits = format!("{}{digits}", if negated { "-" } else { "" }).replace("--", "");
         let (ty, is_float) = match syn::parse_str(suffix).ok().and_then(|it| builtin_type(&it)) {
             _ if suffix.is_empty() => (self.literal_type(has_point), has_point),
-            Some(dtype) if dtype.is_float() || !(has_point || dtype == ir::DType::Bool) => {
+            Some(dtype) if dtype.is_float() || !(has_point || dtype == DType::Bool) => {
                 (Type::Known(Ty::Fixed(dtype).compute()), dtype.is_float())
             }
             _ => bail!(literal, "the op language has no `{suffix}` literals; leave the suffix out"),
@@ -229,6 +229,7 @@ impl Checker {
             bail!(name, "`{owner}` has no constant `{name}`{hint}");
         };
         self.need(ty, need, owner, &format!("`{name}`"))?;
+        let literal = builtin_type(owner).and_then(|it| half_limit(it, literal)).unwrap_or(literal);
         Ok(self.emit(ty, ir::Expr::Literal(literal)))
     }
 
@@ -324,6 +325,24 @@ const NUMBERS: &[(&str, f64)] = numbers! {
 fn constant_named(name: &str) -> Option<(Literal, Need)> {
     let limit = LIMITS.iter().find(|it| it.0 == name).map(|it| (it.1, it.2));
     limit.or_else(|| Some((Literal::float(NUMBERS.iter().find(|it| it.0 == name)?.1), Need::Float)))
+}
+
+/// A limit of a half type that is named outright. Its values are `f32`s, whose limits differ.
+fn half_limit(dtype: DType, limit: Literal) -> Option<Literal> {
+    let (fraction_bits, top_exponent) = match dtype {
+        DType::F16 => (10, 15),
+        DType::BF16 => (7, 127),
+        _ => return None,
+    };
+    let epsilon = 2_f64.powi(-fraction_bits);
+    let max = (2.0 - epsilon) * 2_f64.powi(top_exponent);
+    Some(Literal::float(match limit {
+        Literal::Limit(Limit::Epsilon) => epsilon,
+        Literal::Limit(Limit::Max) => max,
+        Literal::Limit(Limit::Min) => -max,
+        Literal::Limit(Limit::MinPositive) => 2_f64.powi(1 - top_exponent),
+        _ => return None,
+    }))
 }
 
 /// The error for Rust that the language lacks.

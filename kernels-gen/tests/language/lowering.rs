@@ -1,6 +1,6 @@
 //! What each construct becomes.
 
-use opsmith_gen::check::check_file;
+use opsmith_gen::check::{check_file, check_source};
 
 use crate::TOUR;
 
@@ -25,5 +25,21 @@ fn small_ops_lower_plainly() {
     for name in shown {
         let op = ops.iter().find(|op| op.signature.name == name).unwrap();
         insta::assert_snapshot!(name, format!("{}\n\n{op}", op.signature.text));
+    }
+}
+
+#[test]
+fn a_half_type_has_its_own_limits() {
+    for (constant, expected) in [
+        ("f16::MAX", 65504.0),
+        ("f16::MIN", -65504.0),
+        ("f16::EPSILON", 0.0009765625),
+        ("f16::MIN_POSITIVE", 0.00006103515625),
+        ("bf16::MAX", f32::from_bits(0x7f7f_0000)),
+        ("bf16::EPSILON", 0.0078125),
+        ("bf16::MIN_POSITIVE", f32::MIN_POSITIVE),
+    ] {
+        let ir = check_source(&format!("fn f() -> f32 {{ {constant} }}")).unwrap().to_string();
+        assert!(ir.contains(&format!("= {:?}\n", f64::from(expected))), "{constant}:\n{ir}");
     }
 }

@@ -107,11 +107,7 @@ impl Checker {
             return Ok(frame);
         };
         let mut types = definition.type_params.iter();
-        let axes = definition.params.iter().filter_map(|it| it.ty.tensor()).flat_map(|it| &it.axes);
-        let mut ranks = axes.filter_map(|axis| match axis {
-            AxisForm::Group { rank, .. } => rank.as_ref(),
-            _ => None,
-        });
+        let mut ranks = definition.ranks().into_iter();
         for argument in &stated.args {
             if let syn::GenericArgument::Type(ty) = argument
                 && let Some(param) = types.next()

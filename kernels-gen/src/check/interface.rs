@@ -128,24 +128,15 @@ impl Checker {
 
     /// Defines each name that an input's shape has.
     fn declare_axes(&mut self, definition: &Definition) -> Result<()> {
-        let mut ranks = Vec::new();
-        for tensor in definition.params.iter().filter_map(|param| param.ty.tensor()) {
-            for axis in &tensor.axes {
-                if let AxisForm::Group { name, rank: Some(rank) } = axis {
-                    ranks.push((name, rank));
-                }
+        let ranks: Vec<_> = definition.ranked_groups().collect();
+        for rank in definition.ranks() {
+            if ranks.iter().all(|(_, used)| *used != rank) {
+                bail!(
+                    rank,
+                    "a const parameter is the rank of a group, as in `[G; {rank}]`; pass a size as a `usize`"
+                );
             }
-        }
-        for (_, rank) in &ranks {
             self.declare_axis(definition, rank, AxisKind::Rank)?;
-        }
-        if let Some(stray) =
-            definition.const_params.iter().find(|it| self.defined_axis(it).is_none())
-        {
-            bail!(
-                stray,
-                "a const parameter is the rank of a group, as in `[G; {stray}]`; pass a size as a `usize`"
-            );
         }
         for (position, param) in definition.params.iter().enumerate() {
             if let Form::List(_, length) = &param.ty.form {

@@ -4,7 +4,7 @@ use syn::punctuated::Punctuated;
 use syn::visit::Visit;
 use syn::{Attribute, FnArg, GenericParam, Ident, ItemFn, Pat, Result, Token, TypeParamBound};
 
-use super::{Form, TypeForm, bail, builtin_type, spell_type};
+use super::{AxisForm, Form, TypeForm, bail, builtin_type, spell_type};
 use crate::signature::{Bound, TypeParam};
 
 const MAX_PARAMS: usize = 64;
@@ -131,6 +131,26 @@ impl Definition {
     pub fn text(&self) -> String {
         let text = spell_type(&self.item.sig);
         text.strip_prefix("fn ").unwrap_or(&text).to_owned()
+    }
+
+    /// The name of each input's `[G; R]`, with that of its rank.
+    pub fn ranked_groups(&self) -> impl Iterator<Item = (&Ident, &Ident)> {
+        let tensors = self.params.iter().filter_map(|param| param.ty.tensor());
+        tensors.flat_map(|tensor| &tensor.axes).filter_map(|axis| match axis {
+            AxisForm::Group { name, rank: Some(rank) } => Some((name, rank)),
+            _ => None,
+        })
+    }
+
+    /// The ranks in the order in which a call states them: as declared, and then as first used.
+    pub fn ranks(&self) -> Vec<&Ident> {
+        let mut ranks: Vec<_> = self.const_params.iter().collect();
+        for (_, rank) in self.ranked_groups() {
+            if !ranks.contains(&rank) {
+                ranks.push(rank);
+            }
+        }
+        ranks
     }
 
     /// Whether `ty`, or the tensor that it holds, has floats in some call.

@@ -43,3 +43,17 @@ fn a_half_type_has_its_own_limits() {
         assert!(ir.contains(&format!("= {:?}\n", f64::from(expected))), "{constant}:\n{ir}");
     }
 }
+
+#[test]
+fn a_call_states_each_rank_once() {
+    let source = "
+        fn outer<const R: usize, const S: usize>(
+            a: Tensor<f32, [G; R]>, b: Tensor<f32, [G; R], [H; S], [B]>,
+        ) -> Tensor<f32, [H]> {
+            tensor(|h: H| sum(|g: G, i: B| a[g] * b[[g, h, i]]))
+        }
+        fn f(a: Tensor<f32, N>, b: Tensor<f32, N, C, D, E>) -> Tensor<f32, C, D> {
+            outer::<1, 2>(a, b)
+        }";
+    assert_eq!(check_source(source).unwrap().signature.outputs[0].shape.len(), 2);
+}

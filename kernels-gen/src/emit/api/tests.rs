@@ -47,3 +47,11 @@ fn a_rank_that_a_value_decides_is_dynamic() {
     let found = ranks("(x: Tensor<f32, [A], D, [B]>, axis: Axis<D>) -> Tensor<f32, [A]>");
     assert_eq!(found[1], "RankDyn");
 }
+
+#[test]
+fn stated_ranks_keep_their_declared_order() {
+    let source = "fn f<const R: usize, const S: usize>(x: Tensor<f32, [G; S], [H; R]>) -> f32 {}";
+    let definition = Definition::parse(&syn::parse_str(source).unwrap()).unwrap();
+    let ranks = Ranks::new(&declared_signature(&definition).unwrap());
+    assert!(ranks.stated.iter().map(|(_, name)| name).eq(["R", "S"].iter()));
+}

@@ -69,6 +69,7 @@ pub fn called_paths(definition: &Definition) -> Vec<syn::Path> {
     let params = definition.params.iter().map(|param| param.name.clone());
     let own = definition.name().clone();
     let mut finder = Finder { locals: params.chain([own]).collect(), paths: Vec::new() };
+    finder.visit_signature(&definition.item.sig);
     finder.visit_block(&definition.item.block);
     if let Some(path) = definition.gradient.as_ref().filter(|it| !it.is_ident(definition.name())) {
         finder.record(path);
@@ -133,6 +134,31 @@ impl Visit<'_> for Finder {
 
     fn visit_expr_closure(&mut self, closure: &syn::ExprClosure) {
         self.scoped(|this| visit::visit_expr_closure(this, closure));
+    }
+
+    fn visit_expr_for_loop(&mut self, each: &syn::ExprForLoop) {
+        self.visit_expr(&each.expr);
+        self.scoped(|this| {
+            this.visit_pat(&each.pat);
+            this.visit_block(&each.body);
+        });
+    }
+
+    fn visit_expr_if(&mut self, branch: &syn::ExprIf) {
+        self.scoped(|this| {
+            this.visit_expr(&branch.cond);
+            this.visit_block(&branch.then_branch);
+        });
+        branch.else_branch.iter().for_each(|(_, otherwise)| self.visit_expr(otherwise));
+    }
+
+    fn visit_expr_while(&mut self, each: &syn::ExprWhile) {
+        self.scoped(|this| visit::visit_expr_while(this, each));
+    }
+
+    fn visit_expr_let(&mut self, opening: &syn::ExprLet) {
+        self.visit_expr(&opening.expr);
+        self.visit_pat(&opening.pat);
     }
 
     // The value comes first, since `let softmax = softmax(..)` calls the op.

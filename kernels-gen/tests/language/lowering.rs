@@ -1,6 +1,7 @@
 //! What each construct becomes.
 
 use opsmith_gen::check::{check_file, check_source};
+use opsmith_gen::parse::{Definition, called_paths, path_key};
 
 use crate::TOUR;
 
@@ -56,4 +57,18 @@ fn a_call_states_each_rank_once() {
             outer::<1, 2>(a, b)
         }";
     assert_eq!(check_source(source).unwrap().signature.outputs[0].shape.len(), 2);
+}
+
+#[test]
+fn callees_are_found_in_formulas_and_beside_locals_of_their_name() {
+    let item = syn::parse_quote! {
+        fn f(x: Tensor<f32, N>) -> Tensor<f32, { pooled(N) }> {
+            for step in 0..N {}
+            if let Some(hit) = hit(x) { hit() } else { step() }
+            while let Some(next) = x.get(0) { let own = || 0; own() }
+            next()
+        }
+    };
+    let paths = called_paths(&Definition::parse(&item).unwrap());
+    assert!(paths.iter().map(path_key).eq(["pooled", "hit", "step", "next"]));
 }

@@ -10,9 +10,9 @@ use super::rules::{passes_gradient, plain_factors, pull, pull_product, zero_with
 use super::save::Saves;
 use super::unused::Hazards;
 use crate::ir::{
-    Block, Branch, Buffer, BufferId, Builder, Custom, Expr, Extent, Fold, Func, Intrinsic,
-    IntrinsicKind, Loop, Monoid, Prim, Renaming, Role, Stmt, Value, Write, for_each_stmt,
-    for_each_stmt_mut, retain_stmts, rewrite_stmts, routes,
+    Block, Branch, Buffer, BufferId, Builder, Custom, Expr, Fold, Func, Intrinsic, IntrinsicKind,
+    Loop, Monoid, Prim, Renaming, Role, Stmt, Value, Write, for_each_stmt, for_each_stmt_mut,
+    retain_stmts, rewrite_stmts, routes,
 };
 
 /// The gradient so far of each forward value.
@@ -80,11 +80,18 @@ fn costly_stored_values(func: &Func, forward: &[Stmt]) -> HashMap<Value, (Buffer
     let states = crate::ir::states(forward);
     let places = stores.iter().filter_map(|route| {
         let store = route.store().filter(|store| func[store.buffer].role == Role::Local)?;
-        let is_costly = |stmt: &Stmt| matches!(stmt, Stmt::Let(value, Expr::Prim(prim, _)) if *value == store.value && prim.cost() > Prim::Div.cost());
-        let is_only_store = stores.iter().filter(|other| other.end().written() == Some(store.buffer)).count() == 1;
-        let is_plain = store.index.iter().all(|&position| route.loops().any(|each| each.var == position));
-        let is_worth_it = is_only_store && !states.contains(&store.buffer) && is_plain && store.write == Write::Once && route.blocks[route.depth()].iter().any(is_costly);
-        is_worth_it.then(|| (store.value, (store.buffer, store.index.clone())))
+        let is_costly = route.blocks[route.depth()].iter().any(|stmt| match stmt {
+            Stmt::Let(value, Expr::Prim(prim, _)) if *value == store.value => {
+                prim.cost() > Prim::Div.cost()
+            }
+            _ => false,
+        });
+        let writers = stores.iter().filter(|other| other.end().written() == Some(store.buffer));
+        let is_final =
+            writers.count() == 1 && store.write == Write::Once && !states.contains(&store.buffer);
+        let is_plain = store.index.iter().all(|&at| route.loops().any(|each| each.var == at));
+        (is_costly && is_final && is_plain)
+            .then(|| (store.value, (store.buffer, store.index.clone())))
     });
     places.collect()
 }
@@ -174,14 +181,11 @@ impl Sweep<'_> {
     /// Where additions to the gradient of `buffer` go.
     fn sum_of(&mut self, func: &mut Func, buffer: BufferId) -> BufferId {
         *self.gradients.entry(buffer).or_insert_with(|| {
-            let whole = |&extent: &Extent| {
-                if let Extent::Broadcast(group) = extent { Extent::Axis(group) } else { extent }
-            };
             let Buffer { name, ty, shape, .. } = &func[buffer];
             func.new_buffer(Buffer {
                 name: format!("d_{name}"),
                 ty: *ty,
-                shape: shape.iter().map(whole).collect(),
+                shape: shape.iter().map(|extent| extent.unstretched()).collect(),
                 role: Role::Local,
             })
         })

@@ -48,18 +48,8 @@ impl Saves {
         }
         let saves = chosen.into_iter().map(|(value, shape, index)| {
             let name = format!("saved_{}", func[value].name.as_deref().unwrap_or("reduction"));
-            (
-                value,
-                (
-                    func.new_buffer(Buffer {
-                        name,
-                        ty: func[value].ty,
-                        shape,
-                        role: Role::Saved(0),
-                    }),
-                    index,
-                ),
-            )
+            let buffer = Buffer { name, ty: func[value].ty, shape, role: Role::Saved(0) };
+            (value, (func.new_buffer(buffer), index))
         });
         Self(saves.collect())
     }
@@ -105,10 +95,10 @@ impl Saves {
 
 /// Whether some input or output has all of these axes.
 fn fits_a_tensor(func: &Func, shape: &[Extent]) -> bool {
+    let count = |shape: &[Extent], extent: Extent| {
+        shape.iter().filter(|other| other.unstretched() == extent).count()
+    };
     func.buffers.iter().filter(|buffer| buffer.role.is_external()).any(|buffer| {
-        let count = |shape: &[Extent], extent: Extent| {
-            shape.iter().filter(|&&other| other == extent || matches!((other, extent), (Extent::Broadcast(a), Extent::Axis(b)) if a == b)).count()
-        };
         shape.iter().all(|&extent| count(shape, extent) <= count(&buffer.shape, extent))
     })
 }

@@ -128,6 +128,13 @@ pub enum Extent {
     Value(Value),
 }
 
+impl Extent {
+    /// The whole group in place of a broadcast one.
+    pub fn unstretched(self) -> Self {
+        if let Self::Broadcast(group) = self { Self::Axis(group) } else { self }
+    }
+}
+
 pub type Block = Vec<Stmt>;
 
 #[derive(Clone, Debug)]

@@ -1,6 +1,6 @@
 //! An op whose outputs have no element does nothing, so no output needs what it would reduce.
 
-use crate::ir::{Builder, Expr, Extent, Fault, Func, IntrinsicKind, Prim, Stmt, Value, any_stmt};
+use crate::ir::{Builder, Extent, Fault, Func, IntrinsicKind, Prim, Stmt, Value, any_stmt};
 use crate::signature::AxisKind;
 
 /// A host value that is true if the op may stop after its early checks. It may not if it would
@@ -12,7 +12,10 @@ pub fn skips_empty_outputs(builder: &mut Builder, late: &[Stmt]) -> Value {
         Stmt::Intrinsic(intrinsic) => matches!(intrinsic.kind, IntrinsicKind::Compact { .. }),
         _ => false,
     });
-    let is_known = |extent: &Extent| !matches!(*extent, Extent::Axis(axis) if func.signature.axis(axis).kind == AxisKind::DataDependent);
+    let is_known = |extent: &Extent| match *extent {
+        Extent::Axis(axis) => func.signature.axis(axis).kind != AxisKind::DataDependent,
+        _ => true,
+    };
     let shapes: Vec<Vec<_>> = func
         .signature
         .outputs
@@ -35,7 +38,10 @@ pub fn skips_empty_outputs(builder: &mut Builder, late: &[Stmt]) -> Value {
 /// Lets the derived checks for an empty axis pass when the op is skipped. `early` counts the
 /// statements that need no data.
 pub fn excuse_empty_outputs(func: &mut Func, early: usize) {
-    let is_derived = |func: &Func, stmt: &Stmt| matches!(stmt, Stmt::Check(check) if matches!(func.faults[check.fault.index()], Fault::Empty { lacks: Some(_), .. }));
+    let is_derived = |func: &Func, stmt: &Stmt| {
+        let Stmt::Check(check) = stmt else { return false };
+        matches!(func.faults[check.fault.index()], Fault::Empty { lacks: Some(_), .. })
+    };
     let late = func.body.split_off(early);
     let (derived, rest): (Vec<_>, Vec<_>) =
         std::mem::take(&mut func.body).into_iter().partition(|stmt| is_derived(func, stmt));
@@ -43,8 +49,7 @@ pub fn excuse_empty_outputs(func: &mut Func, early: usize) {
     let skips = skips_empty_outputs(&mut builder, &late);
     for mut stmt in derived {
         if let Stmt::Check(check) = &mut stmt {
-            check.holds =
-                builder.define(crate::ir::Ty::BOOL, Expr::Prim(Prim::Or, vec![check.holds, skips]));
+            check.holds = builder.prim(Prim::Or, [check.holds, skips]);
         }
         builder.push(stmt);
     }

@@ -39,9 +39,7 @@ impl Api<'_> {
             quote!(Output { ty: #ty, shape: #shape, updates: #updates, differentiable: #differentiable })
         });
         let faults = self.faults.iter().map(|(kind, types)| fault(kind, types));
-        let map = option(self.map.map(|Map { input, choice, reduces }| {
- quote!(Map { input: #input, choice: #choice, reduces: #reduces })
- }));
+        let map = option(self.map.map(map));
         quote! {
             const INTERFACE: #private::interface::Interface = {
                 use #private::interface::*;
@@ -124,6 +122,10 @@ fn axis_choice(signature: &Signature, axis: AxisId) -> Option<TokenStream> {
             more: #more,
         })))
     })
+}
+
+fn map(Map { input, choice, reduces }: Map) -> TokenStream {
+    quote!(Map { input: #input, choice: #choice, reduces: #reduces })
 }
 
 fn axis_kind(kind: AxisKind) -> TokenStream {

@@ -58,6 +58,7 @@ ops! {
     read_in_a_message,
     shrink_backward, shrink,
     cast_through_any_number,
+    item_beyond_a_list,
 }
 
 ops! {

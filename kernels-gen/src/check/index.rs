@@ -286,7 +286,7 @@ impl Checker {
     pub(super) fn get(&mut self, mut base: Val, base_expr: At, index: &syn::Expr) -> Result<Val> {
         let mut inside = None;
         for (subscript, at) in self.subscripts(&base, base_expr, index)? {
-            let Subscript::One(index) = subscript else { bail!(at, "`get` takes no ranges") };
+            let Subscript::One(mut index) = subscript else { bail!(at, "`get` takes no ranges") };
             let dim = match &base {
                 Val::Tensor(tensor) if !tensor.shape.is_empty() => tensor.shape[0].clone(),
                 Val::Array(items) => Dim::Literal(items.len() as i64),
@@ -296,6 +296,10 @@ impl Checker {
                 let (zero, size) = (self.i64(0), self.size(&dim));
                 let test = self.is_inside(index.value, zero, size);
                 inside = Some(inside.map_or(test, |all| self.prim(Prim::And, [all, test])));
+                // An item's sizes are looked up even where the item is absent.
+                if matches!(&base, Val::Tensor(list) if list.has_each_axis()) {
+                    index.value = self.prim(Prim::Select, [test, index.value, zero]);
+                }
             }
             base = match &base {
                 Val::Tensor(tensor) => Val::Tensor(self.select(tensor, 0, index.value)),

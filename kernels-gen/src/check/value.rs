@@ -230,6 +230,10 @@ impl Tensor {
         self.buffer().filter(|_| is_plain && self.slots.iter().all(|slot| *slot == Slot::Open))
     }
 
+    pub fn has_each_axis(&self) -> bool {
+        self.shape.iter().any(|dim| matches!(dim, Dim::Each(_)))
+    }
+
     /// The positions in `slots` of the leaves of the axis at `position`.
     pub fn slots_of(&self, position: usize) -> Vec<usize> {
         let before = Dim::leaves(&self.shape[..position]).len();

@@ -260,3 +260,9 @@ fn shrink(x: Tensor<f32, D>) -> Tensor<f32, D> {
 fn cast_through_any_number<T: Num>(x: Tensor<f32, N>, codes: Tensor<T, N>) -> Tensor<f32, N> {
     tensor(|n: N| (x[n] as T + codes[n]) as f32 * 16.0)
 }
+
+/// The size of an item that is not there must not be looked up.
+#[op]
+fn item_beyond_a_list(xs: &[Tensor<f32, Each<H>>; L], picks: Tensor<i64, M>) -> Tensor<f32, M> {
+    tensor(|m: M| xs.get([picks[m] * 2, m as i64]).unwrap_or(0.0))
+}

@@ -4,11 +4,22 @@ use syn::Result;
 
 use super::value::Dim;
 use super::{At, Checker};
-use crate::ir::{Expr, Extent, Prim, Range, Steps, Value};
+use crate::ir::{Expr, Extent, Fault, Prim, Range, Steps, Value};
+use crate::parse::spell_expr;
 
 /// A longer literal range is a limit that is not meant to be reached.
 const MOST_LOGGED: i64 = 1 << 16;
 const MOST_LOOKS: usize = 256;
+
+/// The search for the bounds of a range.
+#[derive(Default)]
+struct Search {
+    looks: usize,
+    /// How many additions and subtractions enclose the value in hand.
+    sums: usize,
+    /// Whether one of those takes data that is bounded on one side only, as in `n.min(S) - 1`.
+    may_wrap: bool,
+}
 
 impl Checker {
     pub(super) fn counted(&mut self, start: Value, end: Value, at: At) -> Result<(Range, Steps)> {
@@ -18,14 +29,17 @@ impl Checker {
             _ => Range::Span(start, end),
         };
         // Only the formulas are kept: their operands may be in the arms of earlier branches.
+        let mut search = Search::default();
         let bounds = self.append_to(&mut Vec::new(), |this| {
-            let mut looks = MOST_LOOKS;
             let (least, most) =
-                (this.bound(start, false, &mut looks)?, this.bound(end, true, &mut looks)?);
+                (this.bound(start, false, &mut search)?, this.bound(end, true, &mut search)?);
             let (length, zero) = (this.prim(Prim::Sub, [most, least]), this.i64(0));
             Some((least, most, this.prim(Prim::Max, [length, zero])))
         });
         let Some((least, most, length)) = bounds else { return Ok((range, Steps::Unknown)) };
+        if search.may_wrap {
+            self.check_within([start, end], [least, most], at)?;
+        }
         if let (Some(0..), Some(Dim::Axis(axis))) =
             (self.known(least), &self.facts[most.index()].size_of)
         {
@@ -42,6 +56,36 @@ impl Checker {
         Ok((range, Steps::AtMost(extent)))
     }
 
+    /// Refuses the call if an end has wrapped past its bound, since the backward would leave its log.
+    fn check_within(&mut self, [start, end]: [Value; 2], bounds: [Value; 2], at: At) -> Result<()> {
+        let (least, most) = (self.hoist(bounds[0], at)?.value, self.hoist(bounds[1], at)?.value);
+        let ends = [self.prim(Prim::Ge, [start, least]), self.prim(Prim::Le, [end, most])];
+        let tests = [self.prim(Prim::And, ends), self.prim(Prim::Le, [end, start])];
+        let (holds, overflow) = (self.prim(Prim::Or, tests), self.i64(i64::MIN));
+        self.check(holds, Fault::Size { formula: spell_expr(at) }, vec![overflow]);
+        Ok(())
+    }
+
+    /// How many steps a range has.
+    pub(super) fn range_length(&mut self, start: Value, end: Value) -> Value {
+        let zero = self.i64(0);
+        if self.known(start) == Some(0) {
+            return self.prim(Prim::Max, [end, zero]);
+        }
+        let difference = self.prim(Prim::Sub, [end, start]);
+        let length = self.prim(Prim::Max, [difference, zero]);
+        let floor = self.append_to(&mut Vec::new(), |this| {
+            let search = &mut Search::default();
+            this.bound(end, false, search).and(this.bound(start, true, search))
+        });
+        if floor.is_some() {
+            return length;
+        }
+        // Data may put the end so far below the start that their difference wraps.
+        let runs = self.prim(Prim::Gt, [end, start]);
+        self.prim(Prim::Select, [runs, length, zero])
+    }
+
     /// Whether a scalar parameter bounds the loop. With a `break`, that may be far above its steps.
     pub(super) fn is_only_a_limit(&self, range: Range, steps: Steps) -> bool {
         match (range, steps) {
@@ -53,21 +97,24 @@ impl Checker {
     }
 
     /// A value of sizes and scalars alone that `value` is never above, or never below.
-    fn bound(&mut self, value: Value, is_upper: bool, looks: &mut usize) -> Option<Value> {
+    fn bound(&mut self, value: Value, is_upper: bool, search: &mut Search) -> Option<Value> {
         if self.is_fixed(value, &mut { MOST_LOOKS }) {
             return Some(value);
         }
-        *looks = looks.checked_sub(1)?;
+        search.looks += 1;
+        if search.looks > MOST_LOOKS {
+            return None;
+        }
         let (start, end) = match self.facts[value.index()].range {
             Some(Range::Span(start, end)) => (start, end),
             Some(Range::Over(Extent::Literal(size))) => (self.i64(0), self.i64(size)),
             Some(Range::Over(Extent::Axis(axis))) => (self.i64(0), self.size(&Dim::Axis(axis))),
-            _ => return self.bound_of_formula(value, is_upper, looks),
+            _ => return self.bound_of_formula(value, is_upper, search),
         };
         if !is_upper {
-            return self.bound(start, false, looks);
+            return self.bound(start, false, search);
         }
-        let (end, one) = (self.bound(end, true, looks)?, self.i64(1));
+        let (end, one) = (self.bound(end, true, search)?, self.i64(1));
         Some(self.prim(Prim::Sub, [end, one]))
     }
 
@@ -75,7 +122,7 @@ impl Checker {
         &mut self,
         value: Value,
         is_upper: bool,
-        looks: &mut usize,
+        search: &mut Search,
     ) -> Option<Value> {
         let Some(Expr::Prim(prim, operands)) = self.facts[value.index()].formula.clone() else {
             return None;
@@ -88,13 +135,17 @@ impl Checker {
             Prim::Select => looser,
             _ => return None,
         };
-        match (
-            self.bound(a, is_upper, looks),
-            self.bound(b, is_upper != (prim == Prim::Sub), looks),
-        ) {
-            (Some(a), Some(b)) => Some(self.prim(combine, [a, b])),
-            (a, b) => a.or(b).filter(|_| prim == tighter),
+        let is_sum = usize::from(matches!(prim, Prim::Add | Prim::Sub));
+        search.sums += is_sum;
+        let first = self.bound(a, is_upper, search);
+        let second = self.bound(b, is_upper != (prim == Prim::Sub), search);
+        search.sums -= is_sum;
+        if let (Some(first), Some(second)) = (first, second) {
+            return Some(self.prim(combine, [first, second]));
         }
+        let only = first.or(second).filter(|_| prim == tighter)?;
+        search.may_wrap |= search.sums > 0;
+        Some(only)
     }
 
     fn is_fixed(&self, value: Value, looks: &mut usize) -> bool {

@@ -66,8 +66,7 @@ impl Checker {
         (start, end): (Value, Value),
         adapters: &[&ExprMethodCall],
     ) -> Result<()> {
-        let (length, zero) = (self.prim(Prim::Sub, [end, start]), self.i64(0));
-        let count = self.prim(Prim::Max, [length, zero]);
+        let (count, zero) = (self.range_length(start, end), self.i64(0));
         let mut items = Progression { first: start, stride: None, falls: false, count };
         adapters.iter().try_for_each(|call| self.adapt(&mut items, call))?;
         let (start, end) = if adapters.is_empty() { (start, end) } else { (zero, items.count) };

@@ -266,3 +266,22 @@ fn cast_through_any_number<T: Num>(x: Tensor<f32, N>, codes: Tensor<T, N>) -> Te
 fn item_beyond_a_list(xs: &[Tensor<f32, Each<H>>; L], picks: Tensor<i64, M>) -> Tensor<f32, M> {
     tensor(|m: M| xs.get([picks[m] * 2, m as i64]).unwrap_or(0.0))
 }
+
+/// An end of `i64::MIN` leaves the first loop empty, and would wrap past the log of the second.
+#[op]
+fn ends_that_wrap(x: Tensor<f32, N>, lengths: Tensor<i64, N>) -> Tensor<f32, N> {
+    tensor(|n: N| {
+        let end = |least| if lengths[n] == least { i64::MIN } else { lengths[n] };
+        let (mut value, mut steps) = (x[n], 0);
+        for step in (1..end(0).min(N)).rev() {
+            value *= x[step];
+        }
+        for _ in 0..end(-1).min(N) - 1 {
+            (value, steps) = (value.sin(), steps + 1);
+            if steps > N {
+                break;
+            }
+        }
+        value
+    })
+}

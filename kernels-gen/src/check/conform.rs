@@ -114,7 +114,13 @@ impl Checker {
             let is_free =
                 matches!(found, Dim::Axis(_)) && self.is_computed(found) && !self.is_named(found);
             let declared = match axis {
-                AxisForm::Named(name) if name == "_" => found.clone(),
+                AxisForm::Named(name) if name == "_" => {
+                    // The typed function takes its rank from the signature alone.
+                    if names == NewNames::OnlyForUnnamed {
+                        self.refuse_group(name, found)?;
+                    }
+                    found.clone()
+                }
                 _ if names == NewNames::Alias
                     || self.is_inlined()
                     || self.is_unnamed(found)
@@ -140,17 +146,19 @@ impl Checker {
             && self.defined_axis(name).is_none()
             && self.scope.get(&name.to_string()).is_none()
         {
-            if self.is_group(found) {
-                bail!(
-                    name,
-                    "`{name}` is one axis, but the value has the group `[{}]` here",
-                    self.dim_name(found)
-                );
-            }
+            self.refuse_group(name, found)?;
             self.name_axis(name, found.clone())?;
             self.compute_formulas(false)?;
         }
         self.axis_of_form(form)
+    }
+
+    fn refuse_group(&self, name: &syn::Ident, found: &Dim) -> Result<()> {
+        if self.is_group(found) {
+            let group = self.dim_name(found);
+            bail!(name, "`{name}` is one axis, but the value has the group `[{group}]` here");
+        }
+        Ok(())
     }
 
     /// `value` under axes that are known to have the sizes of its own.

@@ -229,7 +229,7 @@ impl Checker {
             bail!(name, "`{owner}` has no constant `{name}`{hint}");
         };
         self.need(ty, need, owner, &format!("`{name}`"))?;
-        let literal = builtin_type(owner).and_then(|it| half_limit(it, literal)).unwrap_or(literal);
+        let literal = own_limit(owner, literal).unwrap_or(literal);
         Ok(self.emit(ty, ir::Expr::Literal(literal)))
     }
 
@@ -327,11 +327,12 @@ fn constant_named(name: &str) -> Option<(Literal, Need)> {
     limit.or_else(|| Some((Literal::float(NUMBERS.iter().find(|it| it.0 == name)?.1), Need::Float)))
 }
 
-/// A limit of a half type that is named outright. Its values are `f32`s, whose limits differ.
-fn half_limit(dtype: DType, limit: Literal) -> Option<Literal> {
-    let (fraction_bits, top_exponent) = match dtype {
-        DType::F16 => (10, 15),
-        DType::BF16 => (7, 127),
+/// A limit of a type that is named outright, and whose values are held in one with other limits.
+fn own_limit(owner: &Ident, limit: Literal) -> Option<Literal> {
+    let (fraction_bits, top_exponent) = match owner.to_string().as_str() {
+        "usize" if limit == Literal::Limit(Limit::Min) => return Some(Literal::Int(0)),
+        "f16" => (10, 15),
+        "bf16" => (7, 127),
         _ => return None,
     };
     let epsilon = 2_f64.powi(-fraction_bits);

@@ -12,6 +12,9 @@ use crate::parse::{bail, spell_expr};
 impl Checker {
     pub(super) fn method(&mut self, call: &ExprMethodCall) -> Result<Val> {
         let name = call.method.to_string();
+        if let Some(types) = &call.turbofish {
+            bail!(types, "a method takes no `::<..>` in an op; convert its operands with `as`");
+        }
         let receiver = match name.as_str() {
             "get" | "len" => self.view(&call.receiver)?,
             _ => self.expr(&call.receiver)?,

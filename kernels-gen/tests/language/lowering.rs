@@ -30,7 +30,7 @@ fn small_ops_lower_plainly() {
 }
 
 #[test]
-fn a_half_type_has_its_own_limits() {
+fn a_type_that_is_held_in_another_has_its_own_limits() {
     for (constant, expected) in [
         ("f16::MAX", 65504.0),
         ("f16::MIN", -65504.0),
@@ -43,6 +43,7 @@ fn a_half_type_has_its_own_limits() {
         let ir = check_source(&format!("fn f() -> f32 {{ {constant} }}")).unwrap().to_string();
         assert!(ir.contains(&format!("= {:?}\n", f64::from(expected))), "{constant}:\n{ir}");
     }
+    assert!(check_source("fn f() -> usize { usize::MIN }").unwrap().to_string().contains("= 0\n"));
 }
 
 #[test]

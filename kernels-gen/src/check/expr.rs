@@ -8,7 +8,7 @@ use syn::{Expr, Ident, Result};
 use super::assign::NO_REFERENCES;
 use super::index::MAX_ARRAY;
 use super::types::{Need, Type, widened};
-use super::value::{Binding, Closure, Optional, Val};
+use super::value::{Binding, Closure, Optional, Scope, Val};
 use super::{At, Checker};
 use crate::ir::{self, DType, Limit, Literal, Ty, Value};
 use crate::parse::{bail, bare_name, builtin_type, spell_expr, suggestion, ungrouped};
@@ -89,16 +89,22 @@ impl Checker {
     }
 
     fn closure(&mut self, syntax: &syn::ExprClosure) -> Result<Val> {
+        let is_move = syntax.capture.is_some();
+        let scope = if is_move { self.frozen_scope(syntax)? } else { self.scope.clone() };
+        let in_formula = self.sizes.in_formula;
+        Ok(Val::Closure(Rc::new(Closure { syntax: syntax.clone(), scope, in_formula })))
+    }
+
+    /// The names in view, with the values that their variables have now.
+    pub(super) fn frozen_scope(&mut self, at: At) -> Result<Scope> {
         let mut scope = self.scope.clone();
-        // A `move` closure keeps the values that variables have now.
-        for name in self.scope.clone().names().filter(|_| syntax.capture.is_some()) {
+        for name in self.scope.clone().names() {
             if let Some(&Binding::Variable(variable)) = scope.get(name) {
-                let value = self.detach(self.variables.get(variable).clone(), syntax)?;
+                let value = self.detach(self.variables.get(variable).clone(), at)?;
                 scope.add(name.clone(), Binding::Fixed(value));
             }
         }
-        let in_formula = self.sizes.in_formula;
-        Ok(Val::Closure(Rc::new(Closure { syntax: syntax.clone(), scope, in_formula })))
+        Ok(scope)
     }
 
     pub(super) fn scalar(&mut self, expr: &Expr) -> Result<Value> {

@@ -178,7 +178,7 @@ impl Checker {
                 self.bind(&param.pattern, argument, &param.pattern)?;
             }
         }
-        self.frame.parameters = self.scope.clone();
+        self.frame.parameters = self.frozen_scope(definition.name())?;
 
         let value = self.body(definition)?;
         let at: At = match definition.item.block.stmts.last() {

@@ -149,7 +149,7 @@ struct Frame {
     item_axes: HashMap<String, ItemAxes>,
     /// The formulas of the signature that are not computed yet, and the input axes they size.
     formulas: Vec<(syn::Expr, Option<Dim>)>,
-    /// The parameters, which those formulas see whatever the body shadows.
+    /// The parameters, which those formulas see whatever the body shadows or assigns.
     parameters: Scope,
     /// The variable of each `&mut` parameter.
     updated: Vec<usize>,

@@ -73,3 +73,14 @@ fn callees_are_found_in_formulas_and_beside_locals_of_their_name() {
     let paths = called_paths(&Definition::parse(&item).unwrap());
     assert!(paths.iter().map(path_key).eq(["pooled", "hit", "step", "next"]));
 }
+
+#[test]
+fn a_formula_sees_a_parameter_as_it_was_passed() {
+    let source = "
+        fn f(mut k: usize) -> Tensor<i64, { k }> {
+            dim!(K = k);
+            k += 1;
+            tensor(|_: K| k)
+        }";
+    assert_eq!(check_source(source).unwrap().signature.axes.len(), 1);
+}

@@ -42,7 +42,9 @@ impl Checker {
             ([_], _) if self.scope.get(&key).is_some() => self.call_value(call),
             ([module, _], _) if *module == "op" => self.built_in(&key, path, &arguments),
             ([group, name], [coordinates])
-                if *name == "at" && self.element_type(group).is_none() =>
+                if *name == "at"
+                    && self.element_type(group).is_none()
+                    && self.frame.callees.get(path).is_none() =>
             {
                 self.group_position(&self.axis_named(group)?, coordinates)
             }

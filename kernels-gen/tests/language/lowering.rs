@@ -1,7 +1,9 @@
 //! What each construct becomes.
 
-use opsmith_gen::check::{check_file, check_source};
-use opsmith_gen::parse::{Definition, called_paths, path_key};
+use std::rc::Rc;
+
+use opsmith_gen::check::{Callees, check_file, check_op, check_source};
+use opsmith_gen::parse::{Callee, Definition, called_paths, path_key};
 
 use crate::TOUR;
 
@@ -83,4 +85,13 @@ fn a_formula_sees_a_parameter_as_it_was_passed() {
             tensor(|_: K| k)
         }";
     assert_eq!(check_source(source).unwrap().signature.axes.len(), 1);
+}
+
+#[test]
+fn a_callee_may_be_named_like_the_at_of_a_group() {
+    let item = |source| syn::parse_str(source).unwrap();
+    let definition = Definition::parse(&item("fn at(x: f32) -> f32 { x }")).unwrap();
+    let callee = Rc::new(Callee { definition, callees: Callees::default() });
+    let callees = Callees([("curve::at".to_owned(), callee)].into());
+    check_op(&item("fn f(x: f32) -> f32 { curve::at(x) }"), &callees).unwrap();
 }

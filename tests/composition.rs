@@ -65,7 +65,7 @@ macro_rules! times {
     ($name:ident, $factor:expr) => {
         #[op::helper]
         fn $name<T: Float>(x: T) -> T {
-            x * $factor
+            $crate::library::identity(x) * $factor
         }
     };
 }

@@ -26,6 +26,9 @@ use crate::parse::{Callee, Callees, Definition, Kind, bail, path_key};
 /// The language may change with any release, so a payload is read only by the one that wrote it.
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+/// Stands in a payload for the `$crate` of a `macro_rules!`, which is no token once it is text.
+const DOLLAR_CRATE: &str = "__dollar_crate";
+
 #[derive(Clone, Copy)]
 pub enum Task {
     Function,
@@ -144,6 +147,7 @@ fn encode(root: &Callee) -> String {
         }
         let mut entry = source(&callee.definition).to_token_stream().to_string();
         for (path, inner) in &callee.callees.0 {
+            let path = path.replace("$crate", DOLLAR_CRATE);
             entry += &format!(" {} {}", path.to_token_stream(), add(inner, entries, seen));
         }
         let number = entries.iter().position(|known| *known == entry).unwrap_or_else(|| {
@@ -185,25 +189,28 @@ fn source(definition: &Definition) -> String {
         Kind::Op => quote!(op(#(backward = #gradient)*)),
         Kind::Helper => quote!(op::helper(#(derivative = #gradient)*)),
     };
-    with_visible_groups(quote!(#[#attribute] #signature #body)).to_string()
+    fit_for_text(quote!(#[#attribute] #signature #body)).to_string()
 }
 
-/// Brackets what a `macro_rules!` put in as one expression, since text would lose that grouping.
-fn with_visible_groups(tokens: TokenStream) -> TokenStream {
-    let visible = |token| {
-        let TokenTree::Group(group) = token else { return token };
-        let needs_brackets = group.delimiter() == Delimiter::None
-            && matches!(
-                syn::parse2(group.stream()),
-                Ok(Expr::Binary(_)
-                    | Expr::Unary(_)
-                    | Expr::Cast(_)
-                    | Expr::Closure(_)
-                    | Expr::Range(_)
-                    | Expr::If(_))
-            );
-        let delimiter = if needs_brackets { Delimiter::Parenthesis } else { group.delimiter() };
-        Group::new(delimiter, with_visible_groups(group.stream())).into()
+/// Spells out what a `macro_rules!` put in and text would lose: `$crate`, and the grouping of an expression.
+fn fit_for_text(tokens: TokenStream) -> TokenStream {
+    let spelled = |token| match token {
+        TokenTree::Ident(name) if name == "$crate" => Ident::new(DOLLAR_CRATE, name.span()).into(),
+        TokenTree::Group(group) => {
+            let delimiter =
+                if needs_brackets(&group) { Delimiter::Parenthesis } else { group.delimiter() };
+            Group::new(delimiter, fit_for_text(group.stream())).into()
+        }
+        other => other,
     };
-    tokens.into_iter().map(visible).collect()
+    tokens.into_iter().map(spelled).collect()
+}
+
+fn needs_brackets(group: &Group) -> bool {
+    use Expr::*;
+    group.delimiter() == Delimiter::None
+        && matches!(
+            syn::parse2(group.stream()),
+            Ok(Binary(_) | Unary(_) | Cast(_) | Closure(_) | Range(_) | If(_))
+        )
 }

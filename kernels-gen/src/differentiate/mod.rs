@@ -98,8 +98,8 @@ fn report_lost_gradients(backward: &Func) -> syn::Result<()> {
     let Some((at, _)) = lost.next() else { return Ok(()) };
     let name = &signature.params[at].name;
     let message = format!(
-        "no gradient can reach `{name}`: the outputs use it only through comparisons, rounding, integers or `stop_grad`, if at all; \
-         if that is on purpose, write `#[no_grad] {name}`"
+        "no gradient can reach `{name}`: the outputs use it only through comparisons, rounding, \
+         integers or `stop_grad`, if at all; if that is on purpose, write `#[no_grad] {name}`"
     );
     Err(syn::Error::new(name.span(), message))
 }

@@ -147,6 +147,8 @@ pub fn pull_product(
     g: Value,
 ) -> Value {
     let f = Formula { ty: builder.func[factor].ty, builder };
-    let others = formula!(f, (Select (Eq factor 0) (Select (Eq zeros 1.0) rest 0) (Select (Eq zeros 0) (Div rest factor) 0)));
+    let others = formula!(f, (Select (Eq factor 0)
+        (Select (Eq zeros 1.0) rest 0)
+        (Select (Eq zeros 0) (Div rest factor) 0)));
     formula!(f, (MulOrZero g others))
 }

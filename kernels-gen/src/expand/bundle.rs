@@ -164,7 +164,11 @@ impl Export {
     fn checks(&self, mask: u128) -> TokenStream {
         let Self { path, name, .. } = self;
         let abi = quote!(::opsmith::__private::abi);
-        let check = |holds: TokenStream, message: String| quote_spanned!(name.span()=> const _: () = ::core::assert!(#holds, #message););
+        let check = |holds: TokenStream, message: String| {
+            quote_spanned! {name.span()=>
+                const _: () = ::core::assert!(#holds, #message);
+            }
+        };
         let mut checks = TokenStream::new();
         if let Some(types) = &self.types {
             let count = types.len();

@@ -409,7 +409,8 @@ impl Func {
 
     /// Whether the extent's size differs between the items of a list.
     pub fn is_ragged(&self, extent: Extent) -> bool {
-        matches!(extent, Extent::Axis(axis) if matches!(self.signature.axis(axis).kind, AxisKind::Each { .. }))
+        let Extent::Axis(axis) = extent else { return false };
+        matches!(self.signature.axis(axis).kind, AxisKind::Each { .. })
     }
 
     pub fn buffer_ids(&self) -> impl Iterator<Item = BufferId> + use<> {

@@ -9,7 +9,10 @@ use crate::ir::{
 };
 
 pub fn inexact_updates(func: &mut Func) {
-    let is_contested = |stmt: &Stmt| matches!(stmt, Stmt::Store(store) if !matches!(store.write, Write::Once | Write::Add));
+    let is_contested = |stmt: &Stmt| match stmt {
+        Stmt::Store(store) => !matches!(store.write, Write::Once | Write::Add),
+        _ => false,
+    };
     for turn in 0..routes(&func.body, is_contested).len() {
         let body = func.body.clone();
         record(func, &body, &routes(&body, is_contested)[turn]);

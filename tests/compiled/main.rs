@@ -59,7 +59,7 @@ ops! {
     shrink_backward, shrink,
     cast_through_any_number,
     item_beyond_a_list,
-    ends_that_wrap,
+    range_far_below_its_start, end_that_wraps,
 }
 
 ops! {

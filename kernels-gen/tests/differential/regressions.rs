@@ -225,13 +225,13 @@ fn side_over_an_empty_axis(a: Tensor<f32, N, M>, b: Tensor<f32, N, C>) -> Tensor
 
 /// No assignment writes a tensor in an `Option` in place, so the step must store it.
 #[op]
-fn row_in_an_option(x: Tensor<f32, N, 9>) -> Tensor<f32, 9> where N: NonEmpty {
+fn row_in_an_option(x: Tensor<f32, N>) -> Tensor<f32, 9> where N: NonEmpty {
     let mut last = None;
     for n in 0..N {
-        last = Some((x[n], n));
+        last = Some(([x[n].exp(); 9], n));
     }
-    let row = last.map_or(x[0], |(row, _)| row);
-    require!(row[8] == x[[N - 1, 8]]);
+    let row = last.map_or([0.0; 9], |(row, _)| row);
+    require!(row[8] > 0.0);
     row
 }
 
@@ -267,18 +267,26 @@ fn item_beyond_a_list(xs: &[Tensor<f32, Each<H>>; L], picks: Tensor<i64, M>) -> 
     tensor(|m: M| xs.get([picks[m] * 2, m as i64]).unwrap_or(0.0))
 }
 
-/// An end of `i64::MIN` leaves the first loop empty, and would wrap past the log of the second.
+/// The length of this empty range wraps.
 #[op]
-fn ends_that_wrap(x: Tensor<f32, N>, lengths: Tensor<i64, N>) -> Tensor<f32, N> {
+fn range_far_below_its_start(x: Tensor<f32>, length: Tensor<i64>) -> Tensor<f32> {
+    let mut value = x.sin();
+    for _ in (1..length - length + i64::MIN).rev() {
+        require!(false);
+        value *= x;
+    }
+    value
+}
+
+/// An end that wraps is refused, for the steps would outnumber the slots of the backward's log.
+#[op]
+fn end_that_wraps(x: Tensor<f32, N>, lengths: Tensor<i64, N>) -> Tensor<f32, N> {
     tensor(|n: N| {
-        let end = |least| if lengths[n] == least { i64::MIN } else { lengths[n] };
-        let (mut value, mut steps) = (x[n], 0);
-        for step in (1..end(0).min(N)).rev() {
-            value *= x[step];
-        }
-        for _ in 0..end(-1).min(N) - 1 {
-            (value, steps) = (value.sin(), steps + 1);
-            if steps > N {
+        let length = if lengths[n] == 2 { i64::MIN } else { lengths[n] };
+        let mut value = x[n];
+        for step in 0..length.min(8) - 1 {
+            value = value.sin();
+            if step > 8 {
                 break;
             }
         }

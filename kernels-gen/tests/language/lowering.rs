@@ -36,8 +36,8 @@ fn a_type_that_is_held_in_another_has_its_own_limits() {
     for (constant, expected) in [
         ("f16::MAX", 65504.0),
         ("f16::MIN", -65504.0),
-        ("f16::EPSILON", 0.0009765625),
-        ("f16::MIN_POSITIVE", 0.00006103515625),
+        ("f16::EPSILON", 2_f32.powi(-10)),
+        ("f16::MIN_POSITIVE", 2_f32.powi(-14)),
         ("bf16::MAX", f32::from_bits(0x7f7f_0000)),
         ("bf16::EPSILON", 0.0078125),
         ("bf16::MIN_POSITIVE", f32::MIN_POSITIVE),

@@ -2,18 +2,21 @@
 //!
 //! The index `[h, w]` becomes `[0, hw]`. That is outside the axis, but it is the same offset.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::analysis::access;
 use super::peel::peel;
 use crate::ir::{
-    Builder, Expr, Extent, Fold, Func, Literal, Loop, Prim, Range, Stmt, Ty, Value, for_each_stmt,
-    for_each_stmt_mut,
+    Builder, Expr, Extent, Fold, Func, Literal, Loop, Prim, Range, Stmt, Ty, Value, Write,
+    any_stmt, for_each_stmt, for_each_stmt_mut, free_values,
 };
 use crate::plan::Nest;
 
 /// The sizes of the new loops are appended to `host`.
 pub fn adjacent_loops(host: &mut Builder, nest: &Nest) -> Nest {
     let mut body = nest.to_block();
-    body.iter_mut().for_each(|stmt| _ = collapse(host, stmt));
+    let from_host = free_values(&body);
+    body.iter_mut().for_each(|stmt| _ = collapse(host, &from_host, stmt));
     let mut grid = Vec::new();
     while let [Stmt::For(Loop { var, range: Range::Over(extent), body: inner, .. })] = &mut body[..]
         && nest.grid.iter().any(|(own, _)| own == var)
@@ -27,13 +30,16 @@ pub fn adjacent_loops(host: &mut Builder, nest: &Nest) -> Nest {
 }
 
 /// Returns the axes that the statement's own loop now runs over.
-fn collapse(host: &mut Builder, stmt: &mut Stmt) -> Vec<Extent> {
+fn collapse(host: &mut Builder, from_host: &BTreeSet<Value>, stmt: &mut Stmt) -> Vec<Extent> {
     let mut columns = Vec::new();
-    stmt.blocks_mut().iter_mut().flatten().for_each(|inner| columns = collapse(host, inner));
+    stmt.blocks_mut()
+        .iter_mut()
+        .flatten()
+        .for_each(|inner| columns = collapse(host, from_host, inner));
     let Stmt::For(outer) = stmt else { return Vec::new() };
     let Range::Over(rows) = outer.range else { return Vec::new() };
     let axes: Vec<_> = [rows].into_iter().chain(columns).collect();
-    match join(host, outer, &axes) {
+    match join(host, from_host, outer, &axes) {
         Some(joined) => {
             *outer = joined;
             axes
@@ -42,7 +48,12 @@ fn collapse(host: &mut Builder, stmt: &mut Stmt) -> Vec<Extent> {
     }
 }
 
-fn join(host: &mut Builder, outer: &Loop, axes: &[Extent]) -> Option<Loop> {
+fn join(
+    host: &mut Builder,
+    from_host: &BTreeSet<Value>,
+    outer: &Loop,
+    axes: &[Extent],
+) -> Option<Loop> {
     let [Stmt::For(inner @ Loop { range: Range::Over(_), .. })] = &outer.body[..] else {
         return None;
     };
@@ -55,20 +66,19 @@ fn join(host: &mut Builder, outer: &Loop, axes: &[Extent]) -> Option<Loop> {
     // The row may be shifted: `[start + h, w]` becomes `[start, hw]`.
     let mut defined = vec![outer.var, inner.var];
     for_each_stmt(&inner.body, &mut |stmt| stmt.results(|value| defined.push(value)));
-    let shifted: Vec<_> = inner
+    let shifted: BTreeMap<_, _> = inner
         .body
         .iter()
         .filter_map(|stmt| match stmt {
-            Stmt::Let(value, Expr::Prim(Prim::Add, terms))
-                if terms.contains(&outer.var)
-                    && terms.iter().any(|term| !defined.contains(term)) =>
-            {
-                Some(*value)
+            Stmt::Let(value, Expr::Prim(Prim::Add, terms)) if terms.contains(&outer.var) => {
+                Some((*value, *terms.iter().find(|term| !defined.contains(term))?))
             }
             _ => None,
         })
         .collect();
-    if !always_together(host.func, outer.var, &shifted, inner, axes) {
+    if !always_together(host.func, outer.var, &shifted, inner, axes)
+        || may_overlap(outer.var, &shifted, inner, from_host)
+    {
         return None;
     }
     let (size, zero) = (host.product(axes.iter().copied()), host.func.new_value(Ty::I64, None));
@@ -86,11 +96,11 @@ fn join(host: &mut Builder, outer: &Loop, axes: &[Extent]) -> Option<Loop> {
 fn always_together(
     func: &Func,
     row: Value,
-    shifted: &[Value],
+    shifted: &BTreeMap<Value, Value>,
     inner: &Loop,
     axes: &[Extent],
 ) -> bool {
-    let is_row = |value: Value| value == row || shifted.contains(&value);
+    let is_row = |value: Value| value == row || shifted.contains_key(&value);
     let is_either = |value: Value| is_row(value) || value == inner.var;
     let (mut uses, mut pairs) = (inner.folds.iter().filter(|fold| is_either(fold.term)).count(), 0);
     for_each_stmt(&inner.body, &mut |stmt| {
@@ -104,4 +114,24 @@ fn always_together(
         }
     });
     pairs > 0 && uses == 2 * pairs + shifted.len()
+}
+
+/// Whether two positions of the joined loop could update one element. The schedulers take a loop that
+/// indexes a target to own it, which `[start, hw]` does only if the target has one `start` throughout.
+fn may_overlap(
+    row: Value,
+    shifted: &BTreeMap<Value, Value>,
+    inner: &Loop,
+    from_host: &BTreeSet<Value>,
+) -> bool {
+    let mut starts = BTreeMap::new();
+    any_stmt(&inner.body, &mut |stmt| {
+        let Stmt::Store(store) = stmt else { return false };
+        let rows = store.index.iter().filter(|&it| *it == row || shifted.contains_key(it));
+        store.write != Write::Once
+            && rows.map(|it| shifted.get(it)).any(|start| {
+                start.is_some_and(|it| !from_host.contains(it))
+                    || *starts.entry(store.buffer).or_insert(start) != start
+            })
+    })
 }

@@ -65,3 +65,25 @@ fn ranked(x: Tensor<f32, N, D>, falls: bool) -> (Tensor<f32, D, N>, Tensor<i64, 
     };
     tensor(|d: D, n: N| (x[[n, order[[n, d]]]], order[[n, d]]))
 }
+
+// The backward of each adds to rows that overlap, so `[row, column]` must stay two loops.
+
+#[op]
+fn lagged_rows(x: Tensor<f32, H, W>, lag: usize) -> Tensor<f32, P, W> {
+    dim!(P = H - lag);
+    tensor(|p: P, w: W| x[[p + lag, w]] * x[[p as i64, w]])
+}
+
+#[op]
+fn moving_rows(x: Tensor<f32, H, W>, size: usize) -> Tensor<f32, P, W> {
+    dim!(K = size);
+    dim!(P = H - size + 1);
+    tensor(|p: P, w: W| sum(|k: K| x[[p + k, w]].tanh()))
+}
+
+#[op]
+fn frame_energies(x: Tensor<f32, H, W>, size: usize) -> Tensor<f32, P> {
+    dim!(K = size);
+    dim!(P = H - size + 1);
+    tensor(|p: P| sum(|k: K, w: W| x[[p + k, w]].powi(2)))
+}

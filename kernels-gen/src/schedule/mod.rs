@@ -1,6 +1,7 @@
 //! Decides what runs on the host, what each kernel does, and how its loops meet the hardware.
 
 pub mod analysis;
+mod blocks;
 mod broadcast;
 mod collapse;
 pub mod cpu;

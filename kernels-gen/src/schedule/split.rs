@@ -1,5 +1,6 @@
 //! Cuts long rows into chunks, for when there are too few rows to keep the device busy.
 
+use super::blocks::{block_in, count_positions};
 use crate::ir::{
     Block, BufferId, Builder, Expr, Extent, Fold, Func, Loop, Monoid, Needs, Prim, Range, Renaming,
     Stmt, Ty, Value, Write, any_stmt, for_each_stmt,
@@ -136,18 +137,12 @@ impl Splitter<'_> {
 
 /// One of `count` parts of a range. The last may be empty.
 fn part_of(builder: &mut Builder, range: Range, part: Value, count: Value) -> Range {
-    let (start, end) = builder.ends(range);
-    let length = builder.prim(Prim::Sub, [end, start]);
-    let even = builder.div_ceil(length, count);
+    let size = count_positions(builder, range);
+    let even = builder.div_ceil(size, count);
     // Long parts keep the alignment of the start.
     let padded = builder.with(Prim::Add, even, 63);
-    let (is_long, aligned, short) = (
-        builder.with(Prim::Ge, even, 256),
-        builder.with(Prim::And, padded, !63),
-        builder.with(Prim::Max, even, 0),
-    );
-    let step = builder.select(is_long, aligned, short);
-    let first = builder.scale_add(part, step, start);
-    let after = builder.prim(Prim::Add, [first, step]);
-    Range::Span(first, builder.prim(Prim::Min, [after, end]))
+    let (is_long, aligned) =
+        (builder.with(Prim::Ge, even, 256), builder.with(Prim::And, padded, !63));
+    let length = builder.select(is_long, aligned, even);
+    block_in(builder, range, part, length, size)
 }

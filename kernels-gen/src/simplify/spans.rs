@@ -56,8 +56,12 @@ fn take_check(builder: &mut Builder, each: &mut Loop) -> Option<()> {
     builder.when(runs, |builder| {
         let (first, size) = check_at(builder, start);
         let room = builder.prim(Prim::Sub, [size, first]);
+        // `start + room`, which must not wrap.
+        let greatest = builder.int(i64::MAX);
+        let latest = builder.prim(Prim::Sub, [greatest, room]);
+        let base = builder.prim(Prim::Min, [start, latest]);
         let (outside, last) =
-            (builder.prim(Prim::Add, [start, room]), builder.with(Prim::Sub, end, 1));
+            (builder.prim(Prim::Add, [base, room]), builder.with(Prim::Sub, end, 1));
         let position = builder.prim(Prim::Min, [outside, last]);
         check_at(builder, position);
     });

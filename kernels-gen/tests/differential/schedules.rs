@@ -87,3 +87,16 @@ fn frame_energies(x: Tensor<f32, H, W>, size: usize) -> Tensor<f32, P> {
     dim!(P = H - size + 1);
     tensor(|p: P| sum(|k: K, w: W| x[[p + k, w]].powi(2)))
 }
+
+// Ranges at the ends of `i64`, whose lengths and later chunks overflow.
+
+#[op]
+fn sum_of_none(x: Tensor<f32, N>, slack: usize) -> Tensor<f32> {
+    (i64::MAX - slack..i64::MIN + slack).sum(|i| x.get([i]).unwrap_or(1.0))
+}
+
+#[op]
+fn sum_of_last(x: Tensor<f32, N>, count: Tensor<i64>) -> Tensor<f32> {
+    let start = i64::MAX - count[[]].clamp(0, N);
+    (start..i64::MAX).sum(|i| x[i - start])
+}

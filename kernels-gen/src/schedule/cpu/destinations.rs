@@ -3,7 +3,7 @@
 //! It lists its own among a few hundred steps first. That takes no branch, which would be as good as
 //! random, and lets it fetch both rows of a later step while it adds one.
 
-use super::{Fetch, Kernel, block_of, estimate};
+use super::{Fetch, Kernel, block_of, each_block, estimate};
 use crate::ir::{
     Block, Builder, Expr, Extent, Func, Loop, Needs, Prim, Query, Range, Renaming, Repeat, Steps,
     Stmt, Ty, Value, Write, block_at, retain_stmts, routes,
@@ -103,14 +103,8 @@ fn by_lists(
     is_own: impl Fn(&mut Builder, &Renaming) -> Value,
 ) -> Vec<Fetch> {
     let (Some(row), mut fetches) = (each.body.pop(), Vec::new()) else { return Vec::new() };
-    let (start, end) = builder.ends(each.range);
-    let (length, steps, zero) =
-        (builder.prim(Prim::Sub, [end, start]), builder.int(STEPS), builder.int(0));
-    let lists = builder.div_ceil(length, steps);
-    builder.each(Range::Span(zero, lists), |builder, at| {
-        let first = builder.scale_add(at, steps, start);
-        let after = builder.prim(Prim::Add, [first, steps]);
-        let range = Range::Span(first, builder.prim(Prim::Min, [after, end]));
+    let (steps, zero) = (builder.int(STEPS), builder.int(0));
+    each_block(builder, each.range, steps, |builder, range| {
         let list = builder.local("own", Ty::I64, vec![Extent::Literal(STEPS)]);
         let count = builder.local("count", Ty::I64, Vec::new());
         builder.alloc(list, false);

@@ -30,8 +30,9 @@ pub use columns::suit as suits_columns;
 pub use lanes::LONGEST_ROW;
 
 use super::analysis::owners;
+use super::blocks::{block_of, each_block};
 use super::{on_host, unit};
-use crate::ir::{Block, BufferId, Builder, Extent, Func, Prim, Range, Stmt, Value};
+use crate::ir::{Block, BufferId, Extent, Func, Prim, Stmt, Value};
 use crate::plan::{Argument, Nest, Step};
 use crate::simplify::{Stage, number, sink};
 
@@ -149,26 +150,11 @@ fn plainly(func: &mut Func, nest: &Nest) -> Vec<Step> {
     launch(func, kernel, nest, true)
 }
 
-/// The block number `at` of `0..size`.
-fn block_of(builder: &mut Builder, at: Value, length: Value, size: Value) -> Range {
-    let start = builder.prim(Prim::Mul, [at, length]);
-    let end = builder.prim(Prim::Add, [start, length]);
-    Range::Span(start, builder.prim(Prim::Min, [end, size]))
-}
-
 /// Moves each scalar out of the loops that do not change it.
 fn hoist(func: &mut Func, nest: &Nest) -> Kernel {
     let mut block = number(func, nest.to_block(), Stage::Scheduled);
     sink(&mut block, &[]);
-    let mut kernel = Kernel {
-        prologue: Vec::new(),
-        grid: nest.grid.clone(),
-        body: Vec::new(),
-        fetches: Vec::new(),
-        runs: Vec::new(),
-        padded: Vec::new(),
-        notes: Vec::new(),
-    };
+    let mut kernel = Kernel { grid: nest.grid.clone(), ..Kernel::default() };
     for (depth, &(var, _)) in nest.grid.iter().enumerate() {
         let Some(Stmt::For(each)) =
             block.pop_if(|last| last.as_loop().is_some_and(|each| each.var == var))

@@ -5,6 +5,7 @@
 
 use std::collections::HashSet;
 
+use super::each_block;
 use crate::ir::{
     Block, Builder, Expr, Extent, Func, Loop, Needs, Prim, Range, Renaming, Stmt, Store, Ty, Value,
     Write, free_values, rewrite_stmts,
@@ -88,14 +89,9 @@ impl Passes {
             let name = info.name.as_deref().unwrap_or("position");
             columns.push((value, builder.local(name, info.ty, vec![Extent::Literal(STEPS)])));
         }
-        let (start, end) = builder.ends(range);
-        let (length, steps, zero) =
-            (builder.prim(Prim::Sub, [end, start]), builder.int(STEPS), builder.int(0));
-        let count = builder.div_ceil(length, steps);
-        builder.each(Range::Span(zero, count), |builder, at| {
-            let first = builder.scale_add(at, steps, start);
-            let after = builder.prim(Prim::Add, [first, steps]);
-            let range = Range::Span(first, builder.prim(Prim::Min, [after, end]));
+        let steps = builder.int(STEPS);
+        each_block(builder, range, steps, |builder, range| {
+            let (first, _) = builder.ends(range);
             columns.iter().for_each(|&(_, column)| builder.alloc(column, false));
             for (is_early, own) in [(true, self.early), (false, self.late)] {
                 let slot = builder.func.new_value(Ty::I64, Some("slot"));

@@ -8,6 +8,7 @@ use crate::ir::{
     Block, BufferId, Builder, Expr, Extent, Loop, Monoid, Prim, Range, Stmt, Store, Table, Ty,
     Value, Write, rewrite_stmts,
 };
+use crate::schedule::blocks::each_block;
 
 /// The rows that a copy holds of planes that are visited in order, so that it stays in the cache.
 const ROWS_AT_ONCE: i64 = 256;
@@ -235,13 +236,7 @@ pub fn around(
 
 /// Runs a loop over planes a few steps at a time, inside their copies.
 fn in_stretches(builder: &mut Builder, each: Loop, copies: &[&Copy], tile: &Tile, steps: Value) {
-    let (start, end) = builder.ends(each.range);
-    let (length, zero) = (builder.prim(Prim::Sub, [end, start]), builder.int(0));
-    let count = builder.div_ceil(length, steps);
-    builder.each(Range::Span(zero, count), |builder, stretch| {
-        let first = builder.scale_add(stretch, steps, start);
-        let after = builder.prim(Prim::Add, [first, steps]);
-        let range = Range::Span(first, builder.prim(Prim::Min, [after, end]));
+    each_block(builder, each.range, steps, |builder, range| {
         let mut block = vec![Stmt::For(Loop { range, ..each })];
         for copy in copies {
             block = copy.around(builder, block, tile, Some(range));

@@ -16,6 +16,8 @@ struct Dependence {
     direct: Loops,
     /// Whether data may decide it.
     loaded: bool,
+    /// Whether a fold may decide it.
+    folded: bool,
 }
 
 #[derive(Default)]
@@ -25,6 +27,8 @@ pub struct Facts {
     ranges: HashMap<Value, Range>,
     grid: Loops,
     written: Vec<BufferId>,
+    /// The results of `argmax` and `argmin`.
+    winners: Vec<Value>,
     /// The loop that changes each state.
     states: HashMap<BufferId, Loops>,
     /// For each access, the loops that its last moving index follows, and how many move it at all.
@@ -65,17 +69,26 @@ impl Facts {
             if let Some((buffer, index)) = access(stmt) {
                 self.add_walk(index);
                 self.written.extend(stmt.written());
-                let own_row = if self.written.contains(&buffer) { self.grid } else { 0 };
+                let is_own = self.written.contains(&buffer);
+                let own_row = if is_own { self.grid } else { 0 };
                 let steps = self.states.get(&buffer).copied().unwrap_or(0);
-                dependence =
-                    Dependence { all: dependence.all | own_row | steps, direct: 0, loaded: true };
+                dependence = Dependence {
+                    all: dependence.all | own_row | steps,
+                    direct: 0,
+                    loaded: true,
+                    folded: dependence.folded || is_own,
+                };
             }
             match stmt {
                 Stmt::Let(value, expr) => {
                     dependence.direct = self.walks_along(expr).unwrap_or(dependence.direct);
                     self.definitions.insert(*value, expr.clone());
                 }
-                Stmt::For(_) => dependence.direct = 0,
+                Stmt::For(each) => {
+                    dependence = Dependence { direct: 0, folded: true, ..dependence };
+                    let searches = each.folds.iter().filter(|fold| fold.monoid.gives_position());
+                    self.winners.extend(searches.map(|fold| fold.result));
+                }
                 _ => {}
             }
             stmt.results(|value| _ = self.dependences.insert(value, dependence));
@@ -142,6 +155,7 @@ impl Facts {
                 all: a.all | b.all,
                 direct: a.direct | b.direct,
                 loaded: a.loaded || b.loaded,
+                folded: a.folded || b.folded,
             }
         })
     }
@@ -161,6 +175,15 @@ impl Facts {
 
     pub fn depends_on_data(&self, value: Value) -> bool {
         self.of(value).loaded
+    }
+
+    pub fn depends_on_fold(&self, value: Value) -> bool {
+        self.of(value).folded
+    }
+
+    /// Whether it is the position that a fold found, which is 0 for no terms.
+    pub fn is_winner(&self, value: Value) -> bool {
+        self.winners.contains(&value)
     }
 
     /// Whether arithmetic leads from the loop variable `var` to `value`.

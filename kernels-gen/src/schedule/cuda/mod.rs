@@ -19,6 +19,8 @@ mod repeats;
 mod rounding;
 mod sharing;
 mod short_rows;
+#[cfg(test)]
+mod tests;
 mod uses;
 
 pub(crate) use arguments::{broadcast_size, use_counts};

@@ -6,7 +6,7 @@ use super::facts::Facts;
 use super::hold::move_to_register;
 use super::kernel::{Access, At, Kernel, Length, Op, Owner, Place, Store, any_op, for_each_op_mut};
 use super::uses::{Use, Uses, literal_count};
-use crate::ir::{BufferId, Func, Range, Role, Value, Write};
+use crate::ir::{BufferId, Expr, Extent, Func, Range, Role, Value, Write};
 
 /// The most elements of a local buffer that a thread keeps for itself.
 const SMALL_LOCAL: i64 = 64;
@@ -115,7 +115,10 @@ pub fn add_barriers(func: &Func, facts: &Facts, kernel: &mut Kernel) {
         // In lockstep, a team with no row would read locals and states that it never filled.
         let shares_locals =
             !kernel.states.is_empty() || kernel.scratch.values().any(|&owner| owner == Owner::Team);
-        kernel.lockstep = !kernel.has_checks() && !shares_locals && keeps_step(facts, &kernel.body);
+        kernel.lockstep = !kernel.has_checks()
+            && !shares_locals
+            && keeps_step(facts, &kernel.body)
+            && stays_in_range(facts, &kernel.body, false);
     }
 }
 
@@ -161,8 +164,40 @@ fn keeps_step(facts: &Facts, ops: &[Op]) -> bool {
             Op::For { .. } => Vec::new(),
             _ => return true,
         };
-        let parts = controls.into_iter().any(|value| facts.varies_by_row(value));
+        // A team without a row folds no terms, even where all rows have the same.
+        let differs = |value| facts.varies_by_row(value) || facts.depends_on_fold(value);
+        let parts = controls.into_iter().any(differs);
         let inner = op.blocks();
         inner.iter().all(|ops| if parts { !any_op(ops, meets) } else { keeps_step(facts, ops) })
+    })
+}
+
+/// Whether a team without a row, whose sweeps are empty, only goes where that of the last row does.
+/// Nothing vouches for any other position. `is_astray` is whether a fold has picked the way to `ops`.
+fn stays_in_range(facts: &Facts, ops: &[Op], is_astray: bool) -> bool {
+    let is_vouched = |value: Value| !is_astray && !facts.depends_on_fold(value);
+    let is_safe = |&(position, extent): &(Value, Extent)| {
+        is_vouched(position)
+            || facts.is_inside(position, extent)
+            || !is_astray && facts.is_winner(position)
+    };
+    ops.iter().all(|op| match op {
+        Op::If { condition, arms, .. } => {
+            arms.iter().all(|arm| stays_in_range(facts, arm, !is_vouched(*condition)))
+        }
+        &Op::For { range: Range::Span(start, end), .. }
+            if !is_vouched(start) || !is_vouched(end) =>
+        {
+            false
+        }
+        Op::For { body, .. } => stays_in_range(facts, body, is_astray),
+        Op::Let(_, Expr::Lookup(_, position)) => is_vouched(*position),
+        Op::Load { place, .. } | Op::Store(Store { place, by_leader: false, .. }) => match place {
+            Place::Memory(Access { index, .. }) | Place::Register(_, At::Index(index)) => {
+                index.iter().all(is_safe)
+            }
+            Place::Register(_, At::Current) => true,
+        },
+        _ => true,
     })
 }

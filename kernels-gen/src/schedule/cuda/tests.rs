@@ -1,0 +1,64 @@
+//! What a kernel must be like to be safe on any GPU, whatever the sizes.
+
+use super::{Kernel, Op, Place, Store, for_each_op};
+use crate::check::check_source;
+use crate::ir::{Expr, Query, Stmt, Write};
+use crate::plan::{Plan, Step};
+use crate::{Compiled, compile};
+
+fn compiled(source: &str) -> Compiled {
+    compile(check_source(&format!("#[op] {source}")).unwrap()).unwrap()
+}
+
+fn kernels(steps: &[Step]) -> Vec<&Kernel> {
+    let mut kernels = Vec::new();
+    for step in steps {
+        step.walk(&mut |step| {
+            if let Step::Cuda(launch) = step {
+                kernels.push(&launch.kernel);
+            }
+        });
+    }
+    assert!(!kernels.is_empty());
+    kernels
+}
+
+/// Whether each kernel with `what` has teams that go their own ways, and there is one.
+fn is_free_with(plan: &Plan, what: fn(&Op) -> bool) -> bool {
+    let mut kernels = kernels(&plan.steps);
+    kernels.retain(|kernel| kernel.has_teams() && kernel.body.iter().any(what));
+    !kernels.is_empty() && kernels.iter().all(|kernel| !kernel.lockstep)
+}
+
+#[test]
+fn a_fold_that_all_rows_share_may_still_part_their_teams() {
+    let op = compiled(
+        "fn f(x: Tensor<f32, N, D>, #[no_grad] w: Tensor<f32, K>) -> Tensor<f32, N> {
+            tensor(|n: N| {
+                let gate = sum(|k: K| w.get([k + 1]).unwrap_or(0.0));
+                (if gate > 0.0 { sum(|d: D| x[[n, d]]) } else { 0.0 }) + sum(|d: D| x[[n, d]].exp())
+            })
+        }",
+    );
+    assert!(is_free_with(&op.forward, |op| matches!(op, Op::If { .. })));
+}
+
+#[test]
+fn a_team_without_a_row_never_reads_at_its_fold_of_nothing() {
+    let op = compiled(
+        "fn f(x: Tensor<f32, N, M>, picks: Tensor<i64, N, D>) -> Tensor<f32, N> {
+            tensor(|n: N| x[[n, op::recompute(min(|d: D| picks[[n, d]]))]].exp())
+        }",
+    );
+    assert!(is_free_with(op.backward.as_ref().unwrap(), |op| matches!(op, Op::Load { .. })));
+}
+
+#[test]
+fn a_read_at_the_winner_keeps_teams_in_step() {
+    let op = compiled(
+        "fn f(#[no_grad] x: Tensor<f32, D, C>, y: Tensor<i64, D, C>) -> Tensor<i64, C> {
+            tensor(|c: C| y[[argmax(|d: D| x[[d, c]]), c]])
+        }",
+    );
+    assert!(kernels(&op.forward.steps).last().unwrap().lockstep);
+}

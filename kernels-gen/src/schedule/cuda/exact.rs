@@ -41,6 +41,11 @@ pub fn targets(host: &mut Builder, facts: &Facts, kernel: &Kernel) -> Option<Vec
         }
     });
     let uses = Uses::new(facts, &kernel.body);
+    // The nest knows nothing of a block's partial sums, only of what they are added to.
+    let in_nest = |buffer: BufferId| {
+        let partial = kernel.partials.iter().find(|partial| partial.parts == buffer);
+        partial.map_or(buffer, |partial| partial.target)
+    };
     let is_plain = |func: &Func, buffer: BufferId| {
         !uses.locals.contains_key(&buffer)
             && !func.is_list(buffer)
@@ -50,14 +55,15 @@ pub fn targets(host: &mut Builder, facts: &Facts, kernel: &Kernel) -> Option<Vec
     if !buffers.iter().all(|&buffer| is_plain(host.func, buffer)) {
         return None;
     }
-    let target = |buffer: BufferId| {
+    let target = |stored: BufferId| {
+        let buffer = in_nest(stored);
         let mut scratch = |role: &str, dtype| {
             let name = format!("{}_{role}", host.func[buffer].name);
             host.local(&name, Ty::Fixed(dtype), host.func[buffer].shape.clone())
         };
         let exponents = scratch("exponents", DType::I32);
         let words = ["high", "low"].map(|role| scratch(role, DType::I64));
-        Target { buffer, exponents, words, enabled: reached(host, &uses.of[&buffer]) }
+        Target { buffer, exponents, words, enabled: reached(host, &uses.of[&stored]) }
     };
     Some(buffers.into_iter().map(target).collect())
 }

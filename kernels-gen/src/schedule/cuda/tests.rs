@@ -62,3 +62,28 @@ fn a_read_at_the_winner_keeps_teams_in_step() {
     );
     assert!(kernels(&op.forward.steps).last().unwrap().lockstep);
 }
+
+#[test]
+fn atomics_into_partial_sums_also_go_to_fixed_point() {
+    let op = compiled(
+        "fn f(x: Tensor<f32, N, D>, scale: Tensor<f32, G>, size: usize) -> Tensor<f32, N, D> {
+            tensor(|n: N| {
+                let norm = sum(|d: D| x[[n, d]].powi(2)).rsqrt();
+                tensor(|d: D| x[[n, d]] * norm * scale[d / size])
+            })
+        }",
+    );
+    let plan = op.backward.as_ref().unwrap();
+    let (mut is_asked, mut words) = (false, 0);
+    plan.walk(|step| {
+        is_asked |= matches!(step, Step::Host(Stmt::Let(_, Expr::Query(Query::Deterministic))));
+    });
+    for kernel in kernels(&plan.steps) {
+        for_each_op(&kernel.body, &mut |op| {
+            if let Op::Store(Store { place: Place::Memory(at), write: Write::Add, .. }) = op {
+                words += usize::from(plan.func[at.buffer].name.contains("_high"));
+            }
+        });
+    }
+    assert!(is_asked && words > 0, "{}", op.plan_text);
+}

@@ -49,6 +49,7 @@ fn schedule(mut func: Func, direction: &str) -> Plan {
     distribute::separate(&mut func);
     // Nothing may remove dead code after this: only a buffer's extent uses a list's total.
     ragged::flatten_local_lists(&mut func);
+    optional::guard_inputs(&mut func);
     let guards = optional::guard(&mut func);
     simplify::sink(&mut func.body, &[]);
     let mut steps = outline::outline(&mut func, &guards);

@@ -1,8 +1,14 @@
-//! What only a backward or an unrequested gradient needs is stored only if that is asked for.
+//! What only a backward or an unrequested gradient needs is stored only if that is asked for, and
+//! an optional input is loaded only if it is there.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ir::{BufferId, Builder, Func, Prim, Query, Role, Stmt, Value, for_each_stmt};
+use crate::ir::{
+    BufferId, Builder, Expr, Func, Prim, Query, Role, Stmt, Value, Write, for_each_stmt, routes,
+};
+use crate::products::Known;
+use crate::signature::Passing;
+use crate::simplify::Definitions;
 
 /// The requests that need a buffer: the gradients of parameters, or `None` for a backward.
 type Requests = BTreeSet<Option<usize>>;
@@ -88,9 +94,9 @@ fn union(a: Option<Requests>, b: &Option<Requests>) -> Option<Requests> {
 fn summed_in_parts(func: &Func) -> Vec<BufferId> {
     let (mut computed, mut summed) = (BTreeSet::new(), Vec::new());
     for_each_stmt(&func.body, &mut |stmt| match stmt {
-        Stmt::Let(_, crate::ir::Expr::Literal(_)) => {}
+        Stmt::Let(_, Expr::Literal(_)) => {}
         Stmt::Store(store)
-            if store.write != crate::ir::Write::Once
+            if store.write != Write::Once
                 && !store.index.iter().any(|position| computed.contains(position)) =>
         {
             summed.push(store.buffer);
@@ -100,4 +106,41 @@ fn summed_in_parts(func: &Func) -> Vec<BufferId> {
     let states = crate::ir::states(&func.body);
     summed.retain(|buffer| !states.contains(buffer));
     summed
+}
+
+/// Puts a load under the host's test for its input, where only a test on data implies that one, as
+/// `bias.is_some() && x[n] > 0.0` does. The schedulers load ahead of any test but the host's.
+pub fn guard_inputs(func: &mut Func) {
+    let optional = |stmt: &Stmt| match func[stmt.read()?].role {
+        Role::Input(param) if func.signature.tensor(param)?.passing == Passing::Optional => {
+            Some(param)
+        }
+        _ => None,
+    };
+    let (definitions, known) = (Definitions::of(func), Known::of(func));
+    let mut exposed = BTreeMap::new();
+    for route in routes(&func.body, |stmt| optional(stmt).is_some()) {
+        let (&Stmt::Let(value, _), Some(param)) = (route.end(), optional(route.end())) else {
+            continue;
+        };
+        let mut conditions = route.enclosing().filter_map(|stmt| match stmt {
+            Stmt::If(branch) => Some(branch.condition),
+            _ => None,
+        });
+        let follows_data =
+            route.at(0).has_check() || conditions.clone().any(|it| !known.host.contains(it));
+        let test = Expr::Query(Query::Present(param));
+        if follows_data && conditions.all(|it| definitions.get(it) != Some(&test)) {
+            exposed.insert(value, param);
+        }
+    }
+    func.rewrite(|builder, stmt| match stmt {
+        Stmt::Let(value, load) if exposed.contains_key(&value) => {
+            let (ty, is_there) =
+                (builder.func[value].ty, builder.query(Query::Present(exposed[&value])));
+            let element = builder.or_zero(is_there, 0, |builder| builder.define(ty, load));
+            builder.push(Stmt::Let(value, Expr::Prim(Prim::Cast, vec![element])));
+        }
+        other => builder.push(other),
+    });
 }

@@ -100,3 +100,20 @@ fn sum_of_last(x: Tensor<f32, N>, count: Tensor<i64>) -> Tensor<f32> {
     let start = i64::MAX - count[[]].clamp(0, N);
     (start..i64::MAX).sum(|i| x[i - start])
 }
+
+// The repacked copy of `planes` must not be made when there are none.
+#[op]
+fn sample_if_given(
+    planes: Option<Tensor<f32, C, W>>,
+    base: Tensor<f32, C, W>,
+    at: Tensor<i64, M>,
+) -> Tensor<f32, C, M> {
+    tensor(|c: C, m: M| {
+        let place = wrap(at[m], W);
+        if planes.is_some() && at[m] != 1 {
+            planes.map_or(0.0, |planes| planes[[c, place]])
+        } else {
+            base[[c, place]]
+        }
+    })
+}

@@ -87,3 +87,22 @@ fn atomics_into_partial_sums_also_go_to_fixed_point() {
     }
     assert!(is_asked && words > 0, "{}", op.plan_text);
 }
+
+#[test]
+fn no_pack_of_an_optional_input_is_loaded_without_its_test() {
+    let op = compiled(
+        "fn f(x: Tensor<f32, N>, bias: Option<Tensor<f32, N>>) -> Tensor<f32, N> {
+            tensor(|n: N| if bias.is_some() && x[n] > 0.0 { bias.map_or(0.0, |b| b[n]) } else { 1.0 + x[n] })
+        }",
+    );
+    let mut guards = Vec::new();
+    for kernel in kernels(&op.forward.steps) {
+        for_each_op(&kernel.body, &mut |step| match step {
+            Op::Transfer(it) if op.forward.func[it.access.buffer].name == "bias" => {
+                guards.push(it.guard)
+            }
+            _ => {}
+        });
+    }
+    assert!(matches!(guards[..], [Some(_)]), "{guards:?}");
+}

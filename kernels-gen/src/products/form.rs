@@ -90,7 +90,10 @@ impl Term<'_> {
                 (*divisors.entry(digit.var()).or_insert(divisor) == divisor).then_some(())?;
             }
         }
-        let is_split = |place: &Place| matches!(place, Place::Stretched { var, .. } if divisors.contains_key(var));
+        let is_split = |place: &Place| match place {
+            Place::Stretched { var, .. } => divisors.contains_key(var),
+            Place::Linear(_) => false,
+        };
         if accesses().flat_map(|access| &access.places).any(is_split)
             || self.target.is_some_and(|target| target.computed_axes() > MOST_WINDOWS)
         {

@@ -152,7 +152,8 @@ impl Slice {
 }
 
 fn is_requirement(func: &Func, stmt: &Stmt) -> bool {
-    matches!(stmt, Stmt::Check(it) if matches!(func.faults[it.fault.index()], Fault::Require { .. }))
+    let Stmt::Check(check) = stmt else { return false };
+    matches!(func.faults[check.fault.index()], Fault::Require { .. })
 }
 
 /// Whether a statement can neither fail nor leave a buffer, whatever was tested before it.

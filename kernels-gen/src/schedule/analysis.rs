@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::ir::{
-    BufferId, Expr, Extent, Func, Literal, Prim, Stmt, Value, Write, any_stmt, for_each_stmt,
-    free_values,
+    BufferId, Expr, Extent, Fault, Func, Literal, Prim, Stmt, Store, Value, Write, any_stmt,
+    for_each_stmt, free_values,
 };
 use crate::plan::Nest;
+use crate::signature::AxisKind;
 
 /// How far something moves when a loop's variable grows by one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -168,6 +169,28 @@ pub fn access(stmt: &Stmt) -> Option<(BufferId, &[Value])> {
     }
 }
 
+pub fn as_store(stmt: &Stmt) -> Option<&Store> {
+    match stmt {
+        Stmt::Store(store) => Some(store),
+        _ => None,
+    }
+}
+
+/// Whether it is a store that may bypass the cache.
+pub fn is_streamable(func: &Func, stmt: &Stmt) -> bool {
+    as_store(stmt).is_some_and(|it| it.write == Write::Once && func.may_stream(it.buffer))
+}
+
+pub fn is_index_check(func: &Func, stmt: &Stmt) -> bool {
+    let Stmt::Check(check) = stmt else { return false };
+    matches!(func.faults[check.fault.index()], Fault::Index(_))
+}
+
+pub fn is_group(func: &Func, extent: Extent) -> bool {
+    let Extent::Axis(axis) = extent else { return false };
+    matches!(func.signature.axis(axis).kind, AxisKind::Group { .. })
+}
+
 /// For each outside buffer that the nest accumulates into, the grid variables that own it: two
 /// positions that differ in one of them never store to the same element.
 pub fn owners(nest: &Nest) -> BTreeMap<BufferId, Vec<Value>> {
@@ -183,9 +206,11 @@ pub fn owners(nest: &Nest) -> BTreeMap<BufferId, Vec<Value>> {
     // A chunk's positions are those of its loop, shifted by one of the host's values.
     let from_host = free_values(&nest.to_block());
     let is_shifted = |position: Value, var: Value| {
-        any_stmt(&nest.body, &mut |stmt| {
-            matches!(stmt, Stmt::Let(own, Expr::Prim(Prim::Add, terms))
-                if *own == position && terms.contains(&var) && terms.iter().any(|it| from_host.contains(it)))
+        any_stmt(&nest.body, &mut |stmt| match stmt {
+            Stmt::Let(own, Expr::Prim(Prim::Add, terms)) if *own == position => {
+                terms.contains(&var) && terms.iter().any(|it| from_host.contains(it))
+            }
+            _ => false,
         })
     };
     let owns = |var: Value, all: &[&[Value]]| {

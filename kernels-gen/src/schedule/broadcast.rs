@@ -7,8 +7,9 @@
 
 use super::on_host;
 use crate::ir::{
-    AxisId, BufferId, Builder, Expr, Extent, Fold, Func, Loop, Monoid, Prim, Query, Range,
-    Renaming, Role, Stmt, Ty, Value, Write, any_stmt, for_each_stmt, rewrite_stmts,
+    AxisId, Branch, BufferId, Builder, Expr, Extent, Fold, Func, Loop, Monoid, Prim, Query, Range,
+    Renaming, Role, Stmt, Ty, Value, Write, any_stmt, for_each_stmt, free_values, rewrite_stmts,
+    routes,
 };
 use crate::plan::{Nest, Step};
 use crate::signature::{Passing, TensorParam};
@@ -59,10 +60,10 @@ pub fn split_runs(
         let buffer = unallocated.iter().filter_map(Stmt::allocated).find(is_own)?;
         (nest.grid.len() == 1 && stores_once_at(nest, buffer, position)).then_some(buffer)
     };
-    let stretches = any_stmt(
-        &nest.body,
-        &mut |stmt| matches!(stmt, Stmt::Let(_, Expr::Stretch { position: own, .. }) if *own == position),
-    );
+    let stretches = any_stmt(&nest.body, &mut |stmt| match *stmt {
+        Stmt::Let(_, Expr::Stretch { position: own, .. }) => own == position,
+        _ => false,
+    });
     if nest.body.iter().any(Stmt::has_loop)
         || !stretches && params.iter().all(|&param| gradient_of(func, param).is_none())
     {
@@ -166,10 +167,18 @@ fn broadcast_params(func: &Func, group: AxisId) -> Vec<usize> {
 
 /// Whether the nest has one store to `buffer`, at `position`, under at most a host's condition.
 fn stores_once_at(nest: &Nest, buffer: BufferId, position: Value) -> bool {
-    let found = crate::ir::routes(&nest.body, |stmt| stmt.written() == Some(buffer));
-    let from_host = crate::ir::free_values(&nest.to_block());
-    let is_flag = |stmt: &Stmt| matches!(stmt, Stmt::If(branch) if from_host.contains(&branch.condition) && branch.arms[1].is_empty());
-    matches!(&found[..], [route] if route.depth() <= 1 && route.enclosing().all(is_flag) && route.store().is_some_and(|store| store.index == [position] && store.write == Write::Once))
+    let found = routes(&nest.body, |stmt| stmt.written() == Some(buffer));
+    let from_host = free_values(&nest.to_block());
+    let is_flag = |stmt: &Stmt| match stmt {
+        Stmt::If(branch) => from_host.contains(&branch.condition) && branch.arms[1].is_empty(),
+        _ => false,
+    };
+    let [route] = &found[..] else { return false };
+    route.depth() <= 1
+        && route.enclosing().all(is_flag)
+        && route
+            .store()
+            .is_some_and(|store| store.index == [position] && store.write == Write::Once)
 }
 
 impl Split {
@@ -214,11 +223,7 @@ impl Split {
                         .find(|&(buffer, _)| buffer == store.buffer)
                     {
                         terms.push((buffer, is_summed, store.value, None));
-                        return builder.push(Stmt::If(crate::ir::Branch::one_sided(
-                            is_summed,
-                            1,
-                            vec![stmt],
-                        )));
+                        return builder.push(Stmt::If(Branch::one_sided(is_summed, 1, vec![stmt])));
                     }
                 }
                 Stmt::If(branch) => {

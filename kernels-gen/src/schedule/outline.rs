@@ -5,11 +5,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use super::analysis::is_index_check;
 use super::peel::{guarded_arm, peel, sole_work};
 use super::{broadcast, collapse, on_host, product, reuse, states};
 use crate::ir::{
-    Block, Branch, BufferId, Builder, Expr, Extent, Fault, Func, Literal, Needs, Prim, Query,
-    Range, Renaming, Stmt, Ty, Value, Write, for_each_stmt, for_each_stmt_mut, retain_stmts,
+    Block, Branch, BufferId, Builder, Expr, Extent, Func, Literal, Needs, Prim, Query, Range,
+    Renaming, Stmt, Ty, Value, Write, for_each_stmt, for_each_stmt_mut, retain_stmts,
 };
 use crate::plan::{Nest, Step};
 use crate::products::Known;
@@ -113,8 +114,7 @@ impl Outliner<'_> {
                     self.remember(Stmt::Let(value, Expr::Load(buffer, Vec::new())))
                 });
                 // A later nest that repeats a load repeats its check.
-                if matches!(stmt, Stmt::Check(check) if matches!(self.func.faults[check.fault.index()], Fault::Index(_)))
-                {
+                if is_index_check(self.func, stmt) {
                     self.remember(stmt.clone());
                 }
             }
@@ -308,9 +308,14 @@ impl Outliner<'_> {
     fn launch(&mut self, mut nest: Nest) -> Vec<Step> {
         let mut steps = Vec::new();
         let is_length = |extent: Extent| {
-            self.func.signature.tensors().any(|(_, tensor)| matches!(tensor.passing, Passing::List(length) if extent == Extent::Axis(length)))
+            self.func.signature.tensors().any(|(_, tensor)| match tensor.passing {
+                Passing::List(length) => extent == Extent::Axis(length),
+                _ => false,
+            })
         };
-        let is_ragged = matches!(sole_work(&nest.body), Some((_, Stmt::For(each))) if each.folds.is_empty() && matches!(each.range, Range::Span(..)));
+        let is_ragged = sole_work(&nest.body)
+            .and_then(|(_, work)| work.as_loop())
+            .is_some_and(|each| each.folds.is_empty() && matches!(each.range, Range::Span(..)));
         if let Some(at) = nest.grid.iter().position(|&(_, extent)| is_ragged && is_length(extent)) {
             let (var, length) = nest.grid.remove(at);
             self.known.host.insert(var);

@@ -151,7 +151,10 @@ pub fn separate_copies(func: &mut Func) {
 
 /// The buffers that live to the end of the function, and that only sorts write.
 pub fn orders(func: &Func) -> Vec<BufferId> {
-    let is_sort = |stmt: &Stmt| matches!(stmt, Stmt::Intrinsic(it) if matches!(it.kind, IntrinsicKind::Order { .. }));
+    let is_sort = |stmt: &Stmt| match stmt {
+        Stmt::Intrinsic(it) => matches!(it.kind, IntrinsicKind::Order { .. }),
+        _ => false,
+    };
     let is_order = |&buffer: &BufferId| {
         let writers = routes(&func.body, |stmt| stmt.written() == Some(buffer));
         !writers.is_empty() && writers.iter().all(|route| is_sort(route.end()))

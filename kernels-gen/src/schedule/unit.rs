@@ -3,13 +3,12 @@
 //! In `[A], D, [B]`, the group `B` is empty whenever `D` is the last axis. Then `D` is contiguous,
 //! and should take the lanes.
 
-use super::analysis::access;
+use super::analysis::{access, is_group};
 use super::peel::peel;
 use crate::ir::{
     Builder, Expr, Extent, Func, Literal, Prim, Range, Stmt, for_each_stmt, rewrite_stmts,
 };
 use crate::plan::Nest;
-use crate::signature::AxisKind;
 
 /// The group, and the nest for when its size is 1. In it an index `[.., d, 0]` is written
 /// `[.., 0, d]`: the same offset, in which the unit stride shows.
@@ -24,9 +23,8 @@ pub fn variant(func: &mut Func, nest: &Nest) -> Option<(Extent, Nest)> {
         }
         iterated.extend(stmt.as_loop().map(|each| (each.range, each.var)));
     });
-    let is_group = |extent: Extent| matches!(extent, Extent::Axis(axis) if matches!(func.signature.axis(axis).kind, AxisKind::Group { .. }));
     let (group, _) = trailing.into_iter().find(|&(extent, var)| {
-        is_group(extent) && iterated.contains(&(Range::Over(extent), var))
+        is_group(func, extent) && iterated.contains(&(Range::Over(extent), var))
     })?;
     let vars: Vec<_> = iterated
         .into_iter()

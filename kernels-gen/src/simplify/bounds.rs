@@ -5,9 +5,10 @@
 
 use super::{Definitions, HostValues};
 use crate::ir::{
-    Block, Branch, Builder, Expr, Fault, Func, Loop, Needs, Prim, Range, Renaming, Repeat, Route,
-    Stmt, Value, block_at, routes,
+    Block, Branch, Builder, Expr, Func, Loop, Needs, Prim, Range, Renaming, Repeat, Route, Stmt,
+    Value, block_at, routes,
 };
+use crate::schedule::analysis::is_index_check;
 
 pub fn prove(func: &mut Func) {
     let original = func.clone();
@@ -15,7 +16,7 @@ pub fn prove(func: &mut Func) {
     let mut host = HostValues::default();
     original.body.iter().for_each(|stmt| _ = host.admit(&original, stmt));
 
-    let is_index = |stmt: &Stmt| matches!(stmt, Stmt::Check(check) if matches!(original.faults[check.fault.index()], Fault::Index(_)));
+    let is_index = |stmt: &Stmt| is_index_check(&original, stmt);
     let mut early = Vec::new();
     for route in routes(&original.body, is_index).iter().rev().filter(|route| route.depth() > 0) {
         let mut prover =

@@ -142,7 +142,10 @@ impl Prover<'_> {
             _ => return,
         };
         let (low, high) = (self.whole(low), self.whole(high));
-        let is_early = |unknown: &Unknown| matches!(*unknown, Unknown::Size(axis) if self.func.signature.axis(axis).kind != AxisKind::DataDependent);
+        let is_early = |unknown: &Unknown| match *unknown {
+            Unknown::Size(axis) => self.func.signature.axis(axis).kind != AxisKind::DataDependent,
+            Unknown::Value(_) => false,
+        };
         if !low.factors.keys().chain(high.factors.keys()).all(is_early) {
             return;
         }

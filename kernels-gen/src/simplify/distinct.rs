@@ -74,7 +74,9 @@ fn has_distinct_rows(func: &Func, buffer: BufferId) -> bool {
         _ => false,
     };
     // Zeros stand where a branch passed a row by.
-    let has_zeros = &mut |stmt: &Stmt| matches!(*stmt, Stmt::Alloc { buffer: own, zeroed: true } if own == buffer);
+    let has_zeros = &mut |stmt: &Stmt| {
+        matches!(stmt, Stmt::Alloc { zeroed: true, .. }) && stmt.allocated() == Some(buffer)
+    };
     let writers = routes(&func.body, |stmt| stmt.written() == Some(buffer));
     !writers.is_empty() && writers.iter().all(keeps_distinct) && !any_stmt(&func.body, has_zeros)
 }

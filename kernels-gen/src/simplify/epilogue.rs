@@ -117,7 +117,12 @@ impl Epilogue {
         block_at(&mut func.body, &self.site[..last]).splice(at..=at, work);
 
         func.body.remove(self.consumer);
-        let is_filled = |stmt: &mut Stmt| matches!(*stmt, Stmt::Alloc { buffer, .. } if any_stmt(&self.work, &mut |it| it.written() == Some(buffer)));
+        let is_filled = |stmt: &mut Stmt| match *stmt {
+            Stmt::Alloc { buffer, .. } => {
+                any_stmt(&self.work, &mut |it| it.written() == Some(buffer))
+            }
+            _ => false,
+        };
         let allocations: Block = func.body.extract_if(first..self.consumer, is_filled).collect();
         func.body.splice(first..first, allocations);
     }

@@ -7,7 +7,7 @@ use crate::ir::{
     Block, BufferId, Expr, Func, Prim, Range, Stmt, Store, Value, Write, any_stmt, for_each_stmt,
     for_each_stmt_mut,
 };
-use crate::schedule::analysis::{Variation, access, cost};
+use crate::schedule::analysis::{Variation, access, as_store, cost};
 
 pub fn siblings(func: &mut Func) -> bool {
     fuse(&mut func.body, true, &[])
@@ -84,7 +84,10 @@ pub fn stands_alone(stmt: &Stmt) -> bool {
         Stmt::For(each) if each.folds.is_empty() => {}
         _ => others += 1,
     });
-    let is_copy = matches!((&loads[..], &stores[..]), (&[(value, index)], &[store]) if store.value == value && store.index == *index);
+    let is_copy = match (&loads[..], &stores[..]) {
+        (&[(value, index)], &[store]) => store.value == value && store.index == *index,
+        _ => false,
+    };
     is_copy && others == 0 || stores.iter().any(|store| store.write != Write::Once)
 }
 
@@ -94,10 +97,7 @@ fn handed_over(first: &Stmt, second: &Stmt, states: &[BufferId]) -> HashMap<Valu
     let (Some(producer), Some(consumer)) = (first.as_loop(), second.as_loop()) else {
         return handed;
     };
-    let stores = producer
-        .body
-        .iter()
-        .filter_map(|stmt| if let Stmt::Store(store) = stmt { Some(store) } else { None });
+    let stores = producer.body.iter().filter_map(as_store);
     // The state of a loop may be stored again, by either of them.
     let is_final = |store: &Store| {
         let mut others = Vec::new();
@@ -167,7 +167,12 @@ fn fuse_first(
                     .iter()
                     .any(|stmt| stmt.any(|stmt| stmt.written() == Some(buffer)))
             };
-            let is_handed = |stmt: &Stmt| matches!((stmt, &handed), (Stmt::Let(value, Expr::Load(buffer, _)), Some(handed)) if handed.contains_key(value) && !is_rewritten(*buffer));
+            let is_handed = |stmt: &Stmt| match (stmt, &handed) {
+                (Stmt::Let(value, Expr::Load(buffer, _)), Some(handed)) => {
+                    handed.contains_key(value) && !is_rewritten(*buffer)
+                }
+                _ => false,
+            };
             let is_in_place = |stmt: &Stmt| {
                 let state = stmt.written().filter(|buffer| states.contains(buffer));
                 let mut is_early = true;

@@ -8,6 +8,7 @@ use crate::ir::{
     Block, BufferId, Builder, Expr, Extent, Func, Literal, Loop, Monoid, Needs, Prim, Range,
     Renaming, Route, Stmt, Turn, Value, Write, block_at, for_each_stmt_mut, retain_stmts, routes,
 };
+use crate::schedule::analysis::as_store;
 
 pub fn invert_one(func: &mut Func) -> bool {
     let mut candidates = free_locals(func).into_iter().filter(|&(_, zeroed)| zeroed);
@@ -136,10 +137,9 @@ impl Inversion {
         for (turns, at, block) in insertions {
             block_at(&mut func.body, turns).splice(at..at, block);
         }
-        retain_stmts(
-            &mut func.body,
-            &mut |stmt| !matches!(stmt, Stmt::Store(store) if store.buffer == self.buffer && store.write == Write::Add),
-        );
+        retain_stmts(&mut func.body, &mut |stmt| {
+            !as_store(stmt).is_some_and(|it| it.buffer == self.buffer && it.write == Write::Add)
+        });
         for_each_stmt_mut(&mut func.body, &mut |stmt| match stmt {
             Stmt::Alloc { buffer, zeroed } if *buffer == self.buffer => *zeroed = false,
             _ => {}
@@ -194,7 +194,9 @@ impl Term {
             .filter(|(layer, _)| !matches!(layer, Layer::Arm { .. }))
             .map(|(layer, _)| layer)
             .collect();
-        matches!(&loops[..], [rows @ .., Layer::Axis { .. }] if !rows.is_empty() && rows.iter().all(|layer| matches!(layer, Layer::Sum { .. })))
+        let [rows @ .., Layer::Axis { .. }] = &loops[..] else { return false };
+        !rows.is_empty()
+            && rows.iter().all(|layer| matches!(layer, Layer::Sum { .. }))
             && !self
                 .layers
                 .iter()

@@ -8,7 +8,7 @@ use crate::ir::{
     Write, any_stmt, block_at, routes,
 };
 use crate::products::is_read_through_windows;
-use crate::schedule::analysis::cost;
+use crate::schedule::analysis::{as_store, cost};
 
 /// An element of at most this cost is computed wherever it is read.
 const CHEAP: usize = 8;
@@ -195,7 +195,11 @@ impl Site<'_> {
     /// Whether the producer's loops have results that inlining cannot take away.
     fn stays_alive(&self, func: &Func, producer: &Route) -> bool {
         producer.loops().any(|each| !each.folds.is_empty())
-            || producer.at(0).any(|stmt| matches!(stmt, Stmt::Store(store) if store.write != Write::Once || func[store.buffer].role != Role::Local))
+            || producer.at(0).any(|stmt| {
+                as_store(stmt).is_some_and(|it| {
+                    it.write != Write::Once || func[it.buffer].role != Role::Local
+                })
+            })
     }
 
     /// The way to the producer, if the load reaches each of its positions and it does nothing else.

@@ -8,6 +8,10 @@ use crate::schedule::analysis::Variation;
 use crate::schedule::cpu::Fetch;
 use crate::signature::Signature;
 
+/// The lints that generated functions would trip.
+pub const ALLOW: &str =
+    "#[allow(unused_variables, unused_parens, unused_braces, unused_comparisons)]";
+
 /// Words that generated code uses itself.
 const RESERVED: &[&str] = &[
     "active",
@@ -217,8 +221,9 @@ pub fn type_ref(ty: Ty) -> String {
 }
 
 fn is_keyword(word: &str) -> bool {
-    const KEYWORDS: &str = "abstract as async await become box break const continue crate do dyn else enum extern false final fn \
-        for gen if impl in let loop macro match mod move mut override priv pub ref return self static struct super trait true \
-        try type typeof unsafe unsized use virtual where while yield";
+    const KEYWORDS: &str = "abstract as async await become box break const continue crate do dyn \
+        else enum extern false final fn for gen if impl in let loop macro match mod move mut \
+        override priv pub ref return self static struct super trait true try type typeof unsafe \
+        unsized use virtual where while yield";
     KEYWORDS.split(' ').any(|keyword| keyword == word)
 }

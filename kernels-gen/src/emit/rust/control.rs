@@ -127,7 +127,10 @@ impl Code<'_> {
 
     /// Whether the loop is an `any` or an `all` that is worth leaving once it is settled.
     fn may_end_early(&self, each: &Loop) -> bool {
-        matches!(each.folds[..], [Fold { monoid: Monoid::Max | Monoid::Min, term, .. }] if self.func[term].ty == Ty::BOOL)
+        let [Fold { monoid: Monoid::Max | Monoid::Min, term, .. }] = each.folds[..] else {
+            return false;
+        };
+        self.func[term].ty == Ty::BOOL
             && cost(&each.body) >= WORTH_A_TEST
             && !each.body.iter().any(|stmt| stmt.has_write() || stmt.has_check())
     }
@@ -226,7 +229,8 @@ impl Code<'_> {
                 self.get(check.holds, Form::Lanes),
                 self.active()
             );
-            self.line(format!("if let Some(lane) = LanesOf({bad}).next() {{ return report(args, task, {fault}); }}"));
+            self.line(format!("if let Some(lane) = LanesOf({bad}).next() {{"));
+            self.line(format!("return report(args, task, {fault}); }}"));
         } else {
             self.line(format!(
                 "if !{} {{ return report(args, task, {fault}); }}",

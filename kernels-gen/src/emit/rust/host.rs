@@ -2,20 +2,21 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::code::{Code, Form, missing, type_ref};
+use super::code::{ALLOW, Code, Form, missing, type_ref};
 use super::scalar::table_ref;
 use crate::ir::{
     BufferId, Expr, Extent, Func, Intrinsic, IntrinsicKind, Range, Role, Stmt, Ty, Value,
 };
 use crate::plan::{Argument, Plan, Position, Product, STRETCH_WORDS, Step};
 
-const HEAD: &str =
-    "#[inline]\n#[allow(unused_variables, unused_parens, unused_braces, unused_comparisons)]";
+fn head(name: &str) -> String {
+    format!("#[inline]\n{ALLOW}\npub fn {name}(frame: &mut Frame<'_>) -> ::opsmith::Result<()> {{")
+}
 
 /// A function of scalars, checks and sizes alone.
 pub fn shapes(name: &str, func: &Func) -> String {
     let mut code = Code::new(func, true);
-    code.line(format!("{HEAD}\npub fn {name}(frame: &mut Frame<'_>) -> ::opsmith::Result<()> {{"));
+    code.line(head(name));
     for stmt in &func.body {
         match stmt {
             // An input may have given the axis its true size.
@@ -38,8 +39,7 @@ pub fn steps(name: &str, plan: &Plan, first_cuda: usize) -> String {
         known: Vec::new(),
         counts: [0, first_cuda],
     };
-    host.code
-        .line(format!("{HEAD}\npub fn {name}(frame: &mut Frame<'_>) -> ::opsmith::Result<()> {{"));
+    host.code.line(head(name));
     host.steps(&plan.steps);
     host.code.text + "Ok(())\n}\n"
 }
@@ -168,7 +168,8 @@ impl Host<'_> {
                     [launch.blocks, launch.threads, launch.shared_bytes]
                         .map(|value| self.code.plain(value));
                 // SAFETY of what is printed: likewise, with the geometry.
-                self.code.line(format!("unsafe {{ frame.launch_cuda(&CUDA[{}], {blocks}, {threads}, {shared}, words)? }};", self.counts[1]));
+                let operands = format!("&CUDA[{}], {blocks}, {threads}, {shared}", self.counts[1]);
+                self.code.line(format!("unsafe {{ frame.launch_cuda({operands}, words)? }};"));
                 self.counts[1] += 1;
             }
             Step::Nest(_) => self.code.line(missing("a nest") + ";"),

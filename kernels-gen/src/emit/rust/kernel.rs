@@ -1,6 +1,6 @@
 //! A CPU kernel: a type whose `run` is generic over the SIMD level.
 
-use super::code::{Code, Form, type_param};
+use super::code::{ALLOW, Code, Form, type_param};
 use crate::ir::{BufferId, Extent, Func, Stmt, for_each_stmt};
 use crate::plan::{Argument, STRETCH_WORDS};
 use crate::schedule::cpu::Launch;
@@ -47,7 +47,7 @@ pub fn print(func: &Func, launch: &Launch) -> String {
     if launch.has_long_chains {
         code.line("const HAS_LONG_CHAINS: bool = true;");
     }
-    code.line("#[inline(always)]\n#[allow(unused_variables, unused_parens, unused_braces, unused_comparisons)]");
+    code.line(format!("#[inline(always)]\n{ALLOW}"));
     // SAFETY of what is printed: the arguments are this launch's, and each index is checked or proved.
     code.line("unsafe fn run<S: Simd>(args: *const u64, task: &Task) { unsafe {");
     code.unpack(&launch.arguments);

@@ -6,7 +6,7 @@ use crate::ir::{
     routes,
 };
 use crate::plan::Argument;
-use crate::schedule::analysis::Stride;
+use crate::schedule::analysis::{Stride, is_streamable};
 use crate::schedule::cpu::LONGEST_ROW;
 
 /// Where the lanes of one access are.
@@ -181,9 +181,8 @@ impl Code<'_> {
         let one = self.vector_type(Form::One, ty);
         let by_lane = |place: String| {
             let new = updated(format!("{one}::load({place}, All)"), &format!("{value}.lane(lane)"));
-            format!(
-                "for lane in LanesOf(Active::<S>::mask({active}).bits()) {{ {new}.store({place}, All); }}"
-            )
+            let lanes = format!("LanesOf(Active::<S>::mask({active}).bits())");
+            format!("for lane in {lanes} {{ {new}.store({place}, All); }}")
         };
         let source = self.moved_from(store).unwrap_or_default();
         let line = match lanes {
@@ -278,7 +277,7 @@ impl Code<'_> {
     /// with a fold starts where it does, since the order of a sum must not depend on an address.
     pub fn head_length(&mut self, each: &Loop) -> Option<String> {
         let streams = self.streams.filter(|_| each.folds.is_empty())?;
-        let is_streamed = |stmt: &Stmt| matches!(stmt, Stmt::Store(store) if store.write == Write::Once && self.func.may_stream(store.buffer));
+        let is_streamed = |stmt: &Stmt| is_streamable(self.func, stmt);
         let first = routes(&each.body, is_streamed).into_iter().next()?;
         let store = first.store().filter(|_| first.loops().next().is_none())?;
         if self.lanes.as_ref()?.0.access_stride(self.func, store.buffer, &store.index)
@@ -313,11 +312,9 @@ impl Code<'_> {
             let ahead = fetch.ahead.map_or_else(length, |ahead| self.plain(ahead));
             let address = self.address(fetch.buffer, &fetch.index, |_| false);
             let call = format!("prefetch(element({address}, {ahead}));");
-            let is_result = self.func.may_stream(fetch.buffer)
-                && any_stmt(
-                    &each.body,
-                    &mut |stmt| matches!(stmt, Stmt::Store(it) if it.buffer == fetch.buffer && it.write == Write::Once),
-                );
+            let is_result = any_stmt(&each.body, &mut |stmt| {
+                stmt.written() == Some(fetch.buffer) && is_streamable(self.func, stmt)
+            });
             // A streamed store would first have to evict the line.
             match self.streams.filter(|_| is_result) {
                 Some(streams) => self.line(format!("if !{} {{ {call} }}", self.plain(streams))),

@@ -48,7 +48,8 @@ pub fn implementation(compiled: &Compiled) -> TokenStream {
         text += "pub fn backward_steps(_: &mut Frame<'_>) -> ::opsmith::Result<()> { Ok(()) }\n";
     }
     text += &kernel_tables(compiled, &tables);
-    let items: TokenStream = text.parse().unwrap_or_else(|_| quote!(::core::compile_error!("opsmith printed malformed code; please report this op");));
+    let malformed = "opsmith printed malformed code; please report this op";
+    let items = text.parse().unwrap_or_else(|_| quote!(::core::compile_error!(#malformed);));
     quote! {
         #items
         pub const CUDA: &[::opsmith::__private::CudaKernel] = &[#(#cuda),*];

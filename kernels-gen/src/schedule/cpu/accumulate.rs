@@ -6,10 +6,10 @@ use super::destinations::{self, SHARED_WORK};
 use super::{block_of, estimate, hoist, independent, lanes, launch, launch_with, positions};
 use crate::ir::{
     Block, BufferId, Builder, Expr, Extent, Func, Loop, Monoid, Prim, Range, Repeat, Stmt, Ty,
-    Value, Write, for_each_stmt, for_each_stmt_mut, free_values, routes,
+    Value, Write, any_stmt, for_each_stmt, for_each_stmt_mut, free_values, routes,
 };
 use crate::plan::{Nest, Step};
-use crate::schedule::analysis::{Stride, Variation, owners};
+use crate::schedule::analysis::{Stride, Variation, as_store, owners};
 use crate::schedule::peel::peel;
 use crate::schedule::{collapse, on_host};
 
@@ -88,8 +88,10 @@ fn as_rows_with_weights(nest: &Nest) -> Option<(Nest, Vec<BufferId>)> {
 /// Whether the stores of one step of a loop are nowhere near those of the next.
 fn lands_anywhere(func: &Func, nest: &Nest, var: Value) -> bool {
     let variation = Variation::new(&nest.body, var);
-    nest.body.iter().any(|stmt| {
-        stmt.any(|stmt| matches!(stmt, Stmt::Store(it) if variation.access_stride(func, it.buffer, &it.index) == Stride::Irregular))
+    any_stmt(&nest.body, &mut |stmt| {
+        as_store(stmt).is_some_and(|it| {
+            variation.access_stride(func, it.buffer, &it.index) == Stride::Irregular
+        })
     })
 }
 
@@ -102,7 +104,9 @@ fn in_copies(
     [grid, serial]: [&[(Value, Extent)]; 2],
     steps: &mut Vec<Step>,
 ) -> Option<(Value, Vec<Step>)> {
-    let is_other = |stmt: &Stmt| matches!(stmt, Stmt::Store(it) if it.buffer != buffer || it.write != Write::Add);
+    let is_other = |stmt: &Stmt| {
+        as_store(stmt).is_some_and(|it| it.buffer != buffer || it.write != Write::Add)
+    };
     let (&(var, extent), inner) = serial.split_first()?;
     if func.is_list(buffer) || nest.body.iter().any(|stmt| stmt.any(is_other)) {
         return None;

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use super::Kernel;
 use crate::ir::{
-    BufferId, Builder, Expr, Func, Loop, Needs, Prim, Query, Range, Route, Stmt, Value, Write,
-    routes,
+    BufferId, Builder, Expr, Func, Loop, Needs, Prim, Query, Range, Route, Stmt, Value, routes,
 };
 use crate::plan::Nest;
-use crate::schedule::analysis::{Stride, Variation, access, cost};
+use crate::schedule::analysis::{Stride, Variation, access, cost, is_streamable};
 
 /// A result of this many bytes would only push other data out of the cache.
 const STREAM_BYTES: i64 = 12 << 20;
@@ -23,7 +22,7 @@ const ROWS_PER_WASTED_FETCH: i64 = 16;
 /// The host's test for the results of `nest` to bypass the cache, if it has any that may.
 pub fn streams(host: &mut Builder, nest: &Nest) -> Option<Value> {
     let block = nest.to_block();
-    let is_result = |stmt: &Stmt| matches!(stmt, Stmt::Store(store) if store.write == Write::Once && host.func.may_stream(store.buffer));
+    let is_result = |stmt: &Stmt| is_streamable(host.func, stmt);
     let mut runs = BTreeMap::new();
     for route in routes(&block, is_result) {
         let Some(store) = route.store() else { continue };

@@ -170,12 +170,10 @@ impl Zeros {
 
     fn clear_in(self, func: &Func, launch: &mut Launch) {
         let mut clear = self.fill(launch).map(|fill| fill.clear.clone()).unwrap_or_default();
-        for_each_stmt_mut(&mut launch.kernel.body, &mut |stmt| match stmt {
-            Stmt::Let(_, expr) if matches!(&*expr, Expr::Load(buffer, _) if *buffer == self.buffer) =>
-            {
+        for_each_stmt_mut(&mut launch.kernel.body, &mut |stmt| {
+            if let (true, Stmt::Let(_, expr)) = (stmt.read() == Some(self.buffer), stmt) {
                 *expr = Expr::Literal(Literal::Int(0));
             }
-            _ => {}
         });
         for_each_stmt(&clear, &mut |stmt| launch.lanes.extend(stmt.as_loop().map(|each| each.var)));
         if let Some(guard) = self.guard.filter(|_| !clear.is_empty()) {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Launch;
 use crate::ir::{Expr, Extent, Func, Loop, Prim, Range, Stmt, Ty, Value, Write, for_each_stmt};
 use crate::plan::Nest;
-use crate::schedule::analysis::{Stride, Variation, access};
+use crate::schedule::analysis::{Stride, Variation, access, as_store};
 use crate::signature::AxisKind;
 
 /// Rows of at most this many elements are loaded and stored by shuffles.
@@ -40,7 +40,11 @@ pub fn is_function(stmt: &Stmt) -> bool {
 pub fn best_loop_last(func: &Func, nest: &Nest) -> Nest {
     let is_adjacent = |&(var, _): &(Value, Extent)| {
         let variation = Variation::new(&nest.body, var);
-        let advances = |stmt: &Stmt| matches!(stmt, Stmt::Store(it) if variation.access_stride(func, it.buffer, &it.index) == Stride::Literal(1));
+        let advances = |stmt: &Stmt| {
+            as_store(stmt).is_some_and(|it| {
+                variation.access_stride(func, it.buffer, &it.index) == Stride::Literal(1)
+            })
+        };
         scattered(func, &variation, &nest.body) == 0
             && nest.body.iter().any(|stmt| stmt.any(advances))
     };

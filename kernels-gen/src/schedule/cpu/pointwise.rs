@@ -45,10 +45,10 @@ fn kernel(func: &mut Func, nest: &Nest, steps: &mut Vec<Step>) -> Kernel {
 
 /// Whether `var` runs over the axes of a group, which are too few to cut into pieces.
 fn counts_members(body: &[Stmt], var: Value) -> bool {
-    any_stmt(
-        body,
-        &mut |stmt| matches!(*stmt, Stmt::Let(_, Expr::Lookup(Table::GroupSizes(_) | Table::GroupStrides(_), at)) if at == var),
-    )
+    any_stmt(body, &mut |stmt| match *stmt {
+        Stmt::Let(_, Expr::Lookup(Table::GroupSizes(_) | Table::GroupStrides(_), at)) => at == var,
+        _ => false,
+    })
 }
 
 /// The host's condition and the nest for each side, if it picks a value by calling a function or not.

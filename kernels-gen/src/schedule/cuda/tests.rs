@@ -92,7 +92,9 @@ fn atomics_into_partial_sums_also_go_to_fixed_point() {
 fn no_pack_of_an_optional_input_is_loaded_without_its_test() {
     let op = compiled(
         "fn f(x: Tensor<f32, N>, bias: Option<Tensor<f32, N>>) -> Tensor<f32, N> {
-            tensor(|n: N| if bias.is_some() && x[n] > 0.0 { bias.map_or(0.0, |b| b[n]) } else { 1.0 + x[n] })
+            tensor(|n: N| {
+                if bias.is_some() && x[n] > 0.0 { bias.map_or(0.0, |b| b[n]) } else { 1.0 + x[n] }
+            })
         }",
     );
     let mut guards = Vec::new();

@@ -5,11 +5,12 @@ use std::collections::HashSet;
 use super::hoist::{hoist, writes};
 use super::{Outline, nest, operands, reshape};
 use crate::ir::{
-    Block, BufferId, Builder, Expr, Extent, Func, Needs, Prim, Route, Stmt, Store, Value, Write,
-    block_at, for_each_stmt, routes,
+    Block, BufferId, Builder, Expr, Extent, Func, Needs, Prim, Route, Stmt, Value, Write, block_at,
+    for_each_stmt, routes,
 };
 use crate::plan::{Outcome, Step};
 use crate::products::{Access, Facts, Known, Side, Site, sites};
+use crate::schedule::analysis::as_store;
 use crate::schedule::on_host;
 
 /// After so many changes, what is left of a nest stays in its loops.
@@ -107,7 +108,9 @@ impl Extractor<'_> {
         // Other additions may come in any order.
         let target = site.target.as_ref().map(|target| target.buffer).filter(|&buffer| {
             is_allocated(buffer)
-                || in_nest(&|it| matches!(it, Stmt::Store(it) if it.buffer == buffer && it.write != Write::Add))
+                || in_nest(&|it| {
+                    as_store(it).is_some_and(|it| it.buffer == buffer && it.write != Write::Add)
+                })
         });
         let reads = site.reads(self.func, self.facts)?.into_iter().filter(is_unready);
         let is_private = |buffer: BufferId| {
@@ -171,7 +174,9 @@ impl Extractor<'_> {
             stmt.operands(|value| uses += usize::from(value == result));
             own.extend(stmt.allocated());
         });
-        let is_it = |stmt: &Stmt| matches!(stmt, Stmt::Store(Store { value, write: Write::Once, .. }) if *value == result);
+        let is_it = |stmt: &Stmt| {
+            as_store(stmt).is_some_and(|it| it.write == Write::Once && it.value == result)
+        };
         let route = routes(work, is_it).pop().filter(|_| uses == 1 && site.scales.is_empty())?;
         let store = route.store().filter(|store| !own.contains(&store.buffer))?;
         let is_plain = |stmt: &Stmt| match stmt {

@@ -6,8 +6,7 @@ use crate::ir::{
     BufferId, Expr, Extent, Func, Literal, Prim, Range, Route, Stmt, Value, for_each_stmt,
     free_values, routes,
 };
-use crate::schedule::analysis::access;
-use crate::signature::AxisKind;
+use crate::schedule::analysis::{access, is_group};
 
 /// One load or store of a buffer that the nest does not allocate.
 pub struct Site<'a> {
@@ -75,7 +74,8 @@ impl<'a> Survey<'a> {
         let &[a, b] = self.sums.get(site.index.first()?)?;
         [(a, b), (b, a)].into_iter().find(|&(var, start)| {
             let whole = (start, self.func[site.buffer].shape[0]);
-            matches!(self.extent(var), Some(Extent::Value(size)) if self.func.chunks.get(&size) == Some(&whole))
+            let Some(Extent::Value(size)) = self.extent(var) else { return false };
+            self.func.chunks.get(&size) == Some(&whole)
         })
     }
 
@@ -108,8 +108,7 @@ impl<'a> Survey<'a> {
             (self.axes(self.extent(site.index[at])?), &self.func[site.buffer].shape);
         let start = (at + 1).checked_sub(axes.len())?;
         // The variant for a trailing group of one element writes `[d, 0]` as `[0, d]`.
-        let is_unit_group = at + 1 == shape.len()
-            && matches!(shape[at], Extent::Axis(axis) if matches!(self.func.signature.axis(axis).kind, AxisKind::Group { .. }));
+        let is_unit_group = at + 1 == shape.len() && is_group(self.func, shape[at]);
         let fits = |start: usize| {
             shape[start..start + axes.len()] == axes
                 && site.index[start..at].iter().all(|&position| self.is_zero(position))

@@ -117,3 +117,9 @@ fn sample_if_given(
         }
     })
 }
+
+// For `B` of size 1, the backward adds at `[c, 0, place]`, where `place` runs past that size.
+#[op]
+fn picks_in_front(x: Tensor<f32, C, D, [B]>, at: Tensor<i64, M>) -> Tensor<f32, M, C, [B]> {
+    tensor(|m: M, c: C, b: B| x[[c, wrap(at[m], D), b]])
+}

@@ -9,7 +9,7 @@ use crate::ir::{
     Stmt, Ty, Value, Write, block_at, retain_stmts, routes,
 };
 use crate::plan::{Nest, Step};
-use crate::schedule::analysis::access;
+use crate::schedule::analysis::{access, is_group};
 use crate::schedule::on_host;
 
 /// Less work than this is not worth having every thread read every index.
@@ -44,7 +44,11 @@ pub fn share(
         .filter(|stmt| !matches!(stmt, Stmt::Let(_, Expr::Literal(_))))
         .for_each(|stmt| stmt.results(|value| computed.push(value)));
     let axis = store.index.iter().position(|position| computed.contains(position))?;
-    if route.at(depth).has_check()
+    // In the variant for a trailing group of one element, the last position belongs to the axis before.
+    let may_be_swapped =
+        axis + 1 == store.index.len() && is_group(func, func[store.buffer].shape[axis]);
+    if may_be_swapped
+        || route.at(depth).has_check()
         || route.loops().any(|each| !each.folds.is_empty())
         || func.is_ragged(func[store.buffer].shape[axis])
     {

@@ -66,26 +66,11 @@ fn ranked(x: Tensor<f32, N, D>, falls: bool) -> (Tensor<f32, D, N>, Tensor<i64, 
     tensor(|d: D, n: N| (x[[n, order[[n, d]]]], order[[n, d]]))
 }
 
-// The backward of each adds to rows that overlap, so `[row, column]` must stay two loops.
-
+// The backward adds to rows that overlap, so `[row, column]` must stay two loops.
 #[op]
 fn lagged_rows(x: Tensor<f32, H, W>, lag: usize) -> Tensor<f32, P, W> {
     dim!(P = H - lag);
     tensor(|p: P, w: W| x[[p + lag, w]] * x[[p as i64, w]])
-}
-
-#[op]
-fn moving_rows(x: Tensor<f32, H, W>, size: usize) -> Tensor<f32, P, W> {
-    dim!(K = size);
-    dim!(P = H - size + 1);
-    tensor(|p: P, w: W| sum(|k: K| x[[p + k, w]].tanh()))
-}
-
-#[op]
-fn frame_energies(x: Tensor<f32, H, W>, size: usize) -> Tensor<f32, P> {
-    dim!(K = size);
-    dim!(P = H - size + 1);
-    tensor(|p: P| sum(|k: K, w: W| x[[p + k, w]].powi(2)))
 }
 
 // Ranges at the ends of `i64`, whose lengths and later chunks overflow.
@@ -109,7 +94,7 @@ fn sample_if_given(
     at: Tensor<i64, M>,
 ) -> Tensor<f32, C, M> {
     tensor(|c: C, m: M| {
-        let place = wrap(at[m], W);
+        let place = wrap(((at[m] as f32).sin() * 0.9 * W as f32) as i64, W);
         if planes.is_some() && at[m] != 1 {
             planes.map_or(0.0, |planes| planes[[c, place]])
         } else {

@@ -108,3 +108,15 @@ fn no_pack_of_an_optional_input_is_loaded_without_its_test() {
     }
     assert!(matches!(guards[..], [Some(_)]), "{guards:?}");
 }
+
+#[test]
+fn rows_that_overlap_are_added_to_atomically() {
+    let op = compiled(
+        "fn f(x: Tensor<f32, H, W>, size: usize) -> Tensor<f32, P> {
+            dim!(K = size);
+            dim!(P = H - size + 1);
+            tensor(|p: P| sum(|k: K, w: W| x[[p + k, w]].powi(2)))
+        }",
+    );
+    assert!(kernels(&op.backward.unwrap().steps).into_iter().any(Kernel::has_atomics));
+}

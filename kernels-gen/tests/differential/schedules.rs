@@ -65,3 +65,46 @@ fn ranked(x: Tensor<f32, N, D>, falls: bool) -> (Tensor<f32, D, N>, Tensor<i64, 
     };
     tensor(|d: D, n: N| (x[[n, order[[n, d]]]], order[[n, d]]))
 }
+
+// The backward adds to rows that overlap, so `[row, column]` must stay two loops.
+#[op]
+fn lagged_rows(x: Tensor<f32, H, W>, lag: usize) -> Tensor<f32, P, W> {
+    dim!(P = H - lag);
+    tensor(|p: P, w: W| x[[p + lag, w]] * x[[p as i64, w]])
+}
+
+// Ranges at the ends of `i64`, whose lengths and later chunks overflow.
+
+#[op]
+fn sum_of_none(x: Tensor<f32, N>, slack: usize) -> Tensor<f32> {
+    (i64::MAX - slack..i64::MIN + slack).sum(|i| x.get([i]).unwrap_or(1.0))
+}
+
+#[op]
+fn sum_of_last(x: Tensor<f32, N>, count: Tensor<i64>) -> Tensor<f32> {
+    let start = i64::MAX - count[[]].clamp(0, N);
+    (start..i64::MAX).sum(|i| x[i - start])
+}
+
+// The repacked copy of `planes` must not be made when there are none.
+#[op]
+fn sample_if_given(
+    planes: Option<Tensor<f32, C, W>>,
+    base: Tensor<f32, C, W>,
+    at: Tensor<i64, M>,
+) -> Tensor<f32, C, M> {
+    tensor(|c: C, m: M| {
+        let place = wrap(((at[m] as f32).sin() * 0.9 * W as f32) as i64, W);
+        if planes.is_some() && at[m] != 1 {
+            planes.map_or(0.0, |planes| planes[[c, place]])
+        } else {
+            base[[c, place]]
+        }
+    })
+}
+
+// For `B` of size 1, the backward adds at `[c, 0, place]`, where `place` runs past that size.
+#[op]
+fn picks_in_front(x: Tensor<f32, C, D, [B]>, at: Tensor<i64, M>) -> Tensor<f32, M, C, [B]> {
+    tensor(|m: M, c: C, b: B| x[[c, wrap(at[m], D), b]])
+}

@@ -3,13 +3,13 @@
 //! It lists its own among a few hundred steps first. That takes no branch, which would be as good as
 //! random, and lets it fetch both rows of a later step while it adds one.
 
-use super::{Fetch, Kernel, block_of, estimate};
+use super::{Fetch, Kernel, block_of, each_block, estimate};
 use crate::ir::{
     Block, Builder, Expr, Extent, Func, Loop, Needs, Prim, Query, Range, Renaming, Repeat, Steps,
     Stmt, Ty, Value, Write, block_at, retain_stmts, routes,
 };
 use crate::plan::{Nest, Step};
-use crate::schedule::analysis::access;
+use crate::schedule::analysis::{access, is_group};
 use crate::schedule::on_host;
 
 /// Less work than this is not worth having every thread read every index.
@@ -44,7 +44,11 @@ pub fn share(
         .filter(|stmt| !matches!(stmt, Stmt::Let(_, Expr::Literal(_))))
         .for_each(|stmt| stmt.results(|value| computed.push(value)));
     let axis = store.index.iter().position(|position| computed.contains(position))?;
-    if route.at(depth).has_check()
+    // In the variant for a trailing group of one element, the last position belongs to the axis before.
+    let may_be_swapped =
+        axis + 1 == store.index.len() && is_group(func, func[store.buffer].shape[axis]);
+    if may_be_swapped
+        || route.at(depth).has_check()
         || route.loops().any(|each| !each.folds.is_empty())
         || func.is_ragged(func[store.buffer].shape[axis])
     {
@@ -103,14 +107,8 @@ fn by_lists(
     is_own: impl Fn(&mut Builder, &Renaming) -> Value,
 ) -> Vec<Fetch> {
     let (Some(row), mut fetches) = (each.body.pop(), Vec::new()) else { return Vec::new() };
-    let (start, end) = builder.ends(each.range);
-    let (length, steps, zero) =
-        (builder.prim(Prim::Sub, [end, start]), builder.int(STEPS), builder.int(0));
-    let lists = builder.div_ceil(length, steps);
-    builder.each(Range::Span(zero, lists), |builder, at| {
-        let first = builder.scale_add(at, steps, start);
-        let after = builder.prim(Prim::Add, [first, steps]);
-        let range = Range::Span(first, builder.prim(Prim::Min, [after, end]));
+    let (steps, zero) = (builder.int(STEPS), builder.int(0));
+    each_block(builder, each.range, steps, |builder, range| {
         let list = builder.local("own", Ty::I64, vec![Extent::Literal(STEPS)]);
         let count = builder.local("count", Ty::I64, Vec::new());
         builder.alloc(list, false);

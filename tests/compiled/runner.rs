@@ -81,6 +81,7 @@ impl<'a> Trial<'a> {
         if oracle.edges.gap < least_gap
             || oracle.edges.largest > 1e5
             || matches!(oracle.outcome, Err(Stop::OutOfFuel))
+            || is_single && oracle.is_ill_conditioned(tolerance)
         {
             return None;
         }

@@ -57,6 +57,18 @@ impl<'a> Oracle<'a> {
         }
     }
 
+    /// Whether the op as written, with its floats rounded to `f32`, misses its own exact outputs.
+    #[allow(dead_code, reason = "only compiled ops run in `f32`")]
+    pub fn is_ill_conditioned(&self, tolerance: f64) -> bool {
+        let Ok(exact) = &self.outcome else { return false };
+        let mut machine = loaded(self.func, &self.case, &self.case.arguments);
+        (machine.fuel, machine.is_single) = (self.fuel, true);
+        let rounded = machine.run_checked(self.func).and_then(|()| outputs(self.func, &machine));
+        rounded.is_ok_and(|rounded| {
+            rounded.iter().zip(exact).any(|(a, b)| same_elements(a, b, tolerance).is_err())
+        })
+    }
+
     /// A random incoming gradient for each output. That of an integer is empty.
     pub fn seeds(&self, random: &mut Random) -> Vec<Vec<Scalar>> {
         let mut seeds = |output: &Vec<Scalar>| {

@@ -60,6 +60,8 @@ pub struct Machine<'a> {
     pub edges: Edges,
     /// The statements that may still run.
     pub fuel: usize,
+    /// Whether each float is rounded to `f32` as it is made.
+    pub is_single: bool,
     /// Whether this is checked IR, in which each index lies on its own axis.
     is_checked_ir: bool,
     has_tangents: bool,
@@ -83,6 +85,7 @@ impl<'a> Machine<'a> {
             axes: case.axes.clone(),
             edges: Edges { gap: f64::INFINITY, has_tie: false, largest: 0.0 },
             fuel: usize::MAX,
+            is_single: false,
             is_checked_ir: false,
             has_tangents: false,
             values: Vec::new(),
@@ -121,7 +124,18 @@ impl<'a> Machine<'a> {
         self.get(value).map(Scalar::int)
     }
 
+    fn rounded(&self, scalar: Scalar) -> Scalar {
+        match scalar {
+            // The limits of `f64` stand for those of any float.
+            Scalar::Float(value, tangent) if self.is_single && (value as f32).is_normal() => {
+                Scalar::Float((value as f32).into(), tangent)
+            }
+            other => other,
+        }
+    }
+
     fn define(&mut self, value: Value, scalar: Scalar) {
+        let scalar = self.rounded(scalar);
         self.trail.push((value, self.values[value.index()].replace(scalar)));
     }
 
@@ -262,9 +276,10 @@ impl<'a> Machine<'a> {
 
     fn fold(&mut self, fold: &Fold, so_far: (Scalar, i64), next: (Scalar, i64)) -> (Scalar, i64) {
         let dtype = self.dtype(self.func[fold.term].ty);
+        let total = |prim| self.rounded(scalar::apply(prim, &[so_far.0, next.0], dtype));
         match fold.monoid {
-            Monoid::Sum => (scalar::apply(Prim::Add, &[so_far.0, next.0], dtype), 0),
-            Monoid::Prod => (scalar::apply(Prim::Mul, &[so_far.0, next.0], dtype), 0),
+            Monoid::Sum => (total(Prim::Add), 0),
+            Monoid::Prod => (total(Prim::Mul), 0),
             monoid => {
                 self.note_comparison(so_far.0, next.0);
                 let greatest = matches!(monoid, Monoid::Max | Monoid::ArgMax);

@@ -123,7 +123,9 @@ def test_the_wheel_runs_the_readme_in_a_fresh_environment(bundle, tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     version = re.search(r'^version = "(.*)"', (ROOT / "Cargo.toml").read_text(), re.M)[1]
     assert wheel.name == f"opsmith-{version}-py3-none-any.whl"
-    assert "opsmith/py.typed" in zipfile.ZipFile(wheel).namelist()
+    names = zipfile.ZipFile(wheel).namelist()
+    assert "opsmith/py.typed" in names
+    assert f"opsmith-{version}.dist-info/licenses/LICENSE-APACHE" in names
 
     venv.create(tmp_path / "fresh")
     python = tmp_path / "fresh/bin/python"

@@ -97,6 +97,12 @@ def test_values_match_pytorch_at_any_strides(ops):
             assert_close(ops.softmax(view, -1), view.softmax(-1))
 
 
+def test_a_gradient_of_zeros_may_have_no_memory(ops):
+    x = leaf(3)
+    ops.softmax(x, 0).sgn().sum().backward()
+    assert x.grad.tolist() == [0] * 3
+
+
 def test_only_what_has_a_gradient_is_tracked(ops):
     x = leaf(2, 3, 2, 2)
     y, mean, variance = ops.batch_norm(x, constant(3), constant(3), 1e-5)
@@ -112,6 +118,11 @@ def test_a_backward_sees_no_later_change(ops):
     want = torch.autograd.grad(x.softmax(0)[0], x)
     y[1:] = 7
     assert_close(torch.autograd.grad(y[0], x), want)
+
+    factors = [0, 2]
+    y = ops.affine(constant(1, 4), x, constant(4), factors)
+    factors[1] = 5
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [2] * 4
 
     y = ops.index_select(x, index, 0)
     index += 1 << 40

@@ -82,6 +82,7 @@ class Layout:
         self.read = [slot for slot in self.tensors if params[slot].read_by_backward]
         self.unread = [slot for slot in self.tensors if not params[slot].read_by_backward]
         self.differentiable = [slot for slot in self.tensors if params[slot].differentiable]
+        self.arrays = [at for at, it in enumerate(params) if it.kind == "scalar" and it.length]
         #: The tensors whose gradients must not be lost silently.
         self.watched = self.tensors if spec.updated else self.differentiable
         self.constant_outputs = [at for at, it in enumerate(spec.returned) if not it.differentiable]
@@ -127,6 +128,9 @@ class Recorded(torch.autograd.Function):
         # Autograd holds the tensors that the backward reads, so that it can watch them.
         context.save_for_backward(anchor, *[flat[slot] for slot in layout.read], *saved)
         rest = list(flat)
+        for slot in layout.arrays:
+            # The caller may change its list before the backward.
+            rest[slot] = tuple(rest[slot])
         for slot in layout.read:
             rest[slot] = None
         for slot in layout.unread:
@@ -153,7 +157,9 @@ class Recorded(torch.autograd.Function):
 
         args = *layout.nest(flat), *kept[len(layout.read) :], *seeds, wanted
         given = *kept, *seeds, anchor
-        if not torch.compiler.is_compiling() and is_plain(given, range(len(given))):
+        is_direct = not torch.compiler.is_compiling() and is_plain(given, range(len(given)))
+        # The gradient of `sgn`, for one, is zeros with no memory, which the dispatcher fills in.
+        if is_direct and not any(seed is not None and seed._is_zerotensor() for seed in seeds):
             computed = operator.kernels.backward(*args)
         else:
             with torch._C._AutoDispatchBelowAutograd():

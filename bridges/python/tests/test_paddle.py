@@ -62,6 +62,21 @@ def test_only_what_has_a_gradient_is_tracked(ops):
         assert ops.softmax(x, 0).stop_gradient
 
 
+def test_a_backward_sees_no_later_change_to_a_list(ops):
+    bias, factors = leaf(4), [0, 2]
+    y = ops.affine(leaf(1, 4).detach(), bias, leaf(4), factors)
+    factors[1] = 5
+    assert paddle.grad(y.sum(), bias)[0].tolist() == [2] * 4
+
+
+def test_a_second_backward_is_an_error_and_no_crash(ops):
+    rows, scores = leaf(2, 3), leaf(3)
+    for y in (ops.softmax(rows, 0), ops.topk(scores, 2, 0, True)[0]):
+        y.sum().backward(retain_graph=True)
+        with pytest.raises(Exception, match="through one call twice"):
+            y.sum().backward()
+
+
 def test_an_update_is_in_place(ops):
     weight, velocity = leaf(3), paddle.zeros([3], "float64")
     with pytest.raises(RuntimeError, match="no backward"):

@@ -63,7 +63,7 @@ class _PaddleOp(Op):
             if any(param.differentiable for param in tracked) and calls.has_gradient(spec, bound):
                 # Paddle wants a gradient for each tensor that it is shown and tracks.
                 shown = [it if param.differentiable else it.detach() for _, param, it in inputs]
-                return calls.as_returned(_Differentiated.apply(_Call(self, bound), *shown))
+                return calls.as_returned(_Call(self, bound).record(shown))
         outputs = _as_tensors(self._plain(*bound), len(spec.returned))
         for position in spec.updated:
             bound[position]._bump_inplace_version()
@@ -84,12 +84,30 @@ class _Call:
 
     def __init__(self, op: _PaddleOp, args: Sequence[Any]) -> None:
         self.op = op
-        self.stand_ins = calls.map_tensors(op._spec, args, calls.stand_in)
+        # The caller may change its lists before the backward.
+        kept = [tuple(it) if isinstance(it, list) else it for it in args]
+        self.stand_ins = calls.map_tensors(op._spec, kept, calls.stand_in)
         self.inputs = [
             (position, param, param.differentiable and not tensor.stop_gradient)
             for position, param, tensor in calls.tensors(op._spec, args)
         ]
         self.wanted = sum({1 << position for position, _, is_wanted in self.inputs if is_wanted})
+        self.is_spent = False
+
+    def record(self, inputs: Sequence[Any]) -> Any:
+        outputs = _Differentiated.apply(self, *inputs)
+        for output in outputs:
+            if not output.stop_gradient:
+                output.register_hook(self._refuse_if_spent)
+        return outputs
+
+    def _refuse_if_spent(self, _: Any) -> None:
+        """Paddle crashes in a `PyLayer` that a backward has crossed, but runs hooks before that."""
+        if self.is_spent:
+            raise RuntimeError(
+                f"{self.op._spec.name}: Paddle cannot run a backward through one call twice, even "
+                "with `retain_graph`; add the losses up, or call the op again"
+            )
 
 
 class _Differentiated(paddle.autograd.PyLayer):
@@ -134,6 +152,7 @@ class _Differentiated(paddle.autograd.PyLayer):
         computed = iter(_as_tensors(results, sum(is_computed)))
         gradients = [next(computed) if it else None for it in is_computed]
         pairs = zip(gradients, call.inputs, strict=True)
+        call.is_spent = True
         return tuple(gradient if is_wanted else None for gradient, (_, _, is_wanted) in pairs)
 
 

@@ -112,10 +112,10 @@ pub fn gelu<T: Float>(x: Tensor<T, [G]>) -> Tensor<T, [G]> {
 /// ```
 #[op]
 pub fn mish<T: Float>(x: Tensor<T, [G]>) -> Tensor<T, [G]> {
-    tensor(|g: G| x[g] * x[g].softplus().tanh())
+    tensor(|g: G| soft_gate(x[g]))
 }
 
-/// The derived slope would multiply the gradient by `x` first, which can overflow.
+/// Here and below, the derived slope would multiply the gradient by `x` first, which can overflow.
 #[op::helper(derivative = swish_slope)]
 fn swish<T: Float>(x: T) -> T {
     x * x.sigmoid()
@@ -125,6 +125,17 @@ fn swish<T: Float>(x: T) -> T {
 fn swish_slope<T: Float>(x: T) -> T {
     let gate = x.sigmoid();
     gate * (1.0 + x * (1.0 - gate))
+}
+
+#[op::helper(derivative = soft_gate_slope)]
+fn soft_gate<T: Float>(x: T) -> T {
+    x * x.softplus().tanh()
+}
+
+#[op::helper]
+fn soft_gate_slope<T: Float>(x: T) -> T {
+    let gate = x.softplus().tanh();
+    gate + x * x.sigmoid() * (1.0 - gate * gate)
 }
 
 #[op::helper(derivative = gaussian_gate_slope)]

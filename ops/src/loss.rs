@@ -90,8 +90,9 @@ pub fn smooth_l1<T: Float>(
 ) -> Tensor<T, [G]> {
     require!(beta >= 0.0, "`beta` is {beta}, but must not be negative");
     tensor(|g: G| {
-        let error = (pred[g] - target[g]).abs();
-        if error < beta { 0.5 * error * error / beta } else { error - 0.5 * beta }
+        let error = pred[g] - target[g];
+        // NaN takes the parabola, since `abs` would give it a gradient of 0.
+        if error.abs() >= beta { error.abs() - 0.5 * beta } else { 0.5 * error * error / beta }
     })
 }
 

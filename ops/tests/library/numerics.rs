@@ -44,6 +44,19 @@ fn activations_are_finite_far_from_zero() -> Result<()> {
 }
 
 #[test]
+fn a_large_gradient_does_not_overflow_in_a_gate() -> Result<()> {
+    let gates: [Unary; 3] = [ops::silu, ops::gelu, ops::mish];
+    for gate in gates {
+        for device in devices() {
+            let x = vector(&[-1e30, 1e30], &device).tracked();
+            let grads = gate(&x)?.backward_with(&vector(&[1e10; 2], &device))?;
+            assert_close(&grads.of(&x)?, &[0.0, 1e10], 1e-5);
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn the_angle_of_a_very_short_vector_has_finite_slopes() -> Result<()> {
     let angle = |x: &Vector| ops::atan2(&x.slice(s![..1])?, &x.slice(s![1..])?);
     assert_graph(angle, &[1e-25; 2], &[1.0_f64.atan()], &[0.5e25, -0.5e25])?;
@@ -112,6 +125,14 @@ fn binary_losses_are_smooth_at_zero_and_finite_far_from_it() -> Result<()> {
     assert_graph(bce, &[-200.0, 0.0, 200.0], &[200.0, 2.0_f64.ln(), 0.0], &[-1.0, -0.5, 0.0])?;
     let focal = |x: &Vector| ops::sigmoid_focal_loss(x, &x.ones_like()?, -1.0, 0.5);
     assert_graph(focal, &[-200.0, 95.0, 200.0], &[200.0, 0.0, 0.0], &[-1.0, 0.0, 0.0])
+}
+
+#[test]
+fn smooth_l1_hands_nan_to_its_gradient() -> Result<()> {
+    let loss = |beta| move |x: &Vector| ops::smooth_l1(x, &x.zeros_like()?, beta);
+    let (x, nan) = ([f32::NAN, 0.0, -0.5, 3.0], f64::NAN);
+    assert_graph(loss(1.0), &x, &[nan, 0.0, 0.125, 2.5], &[nan, 0.0, -0.5, 1.0])?;
+    assert_graph(loss(0.0), &x[1..], &[0.0, 0.5, 3.0], &[0.0, -1.0, 1.0])
 }
 
 #[test]

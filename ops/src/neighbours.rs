@@ -23,6 +23,7 @@ pub fn ball_query<T: Float>(
     radius: T,
     samples: usize,
 ) -> (Tensor<i64, B, M, S>, Tensor<i64, B, M>) {
+    require!(radius >= 0.0, "`radius` is {radius}, but must not be negative");
     dim!(S = samples);
     tensor(|b: B, m: M| {
         let (mut hits, mut found) = (tensor(|_: S| 0), 0);

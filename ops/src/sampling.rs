@@ -4,7 +4,7 @@ use opsmith::op;
 
 /// `image` between its pixels, whose centres are at whole coordinates. It is 0 outside.
 #[op::helper]
-pub fn bilinear<T: Float>(image: Tensor<T, H, W>, y: T, x: T) -> T {
+pub(crate) fn bilinear<T: Float>(image: Tensor<T, H, W>, y: T, x: T) -> T {
     let (top, left) = (y.floor(), x.floor());
     let (down, right) = (y - top, x - left);
     let (up, back) = (1.0 - down, 1.0 - right);

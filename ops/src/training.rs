@@ -48,6 +48,7 @@ pub fn sgd_step<T: Float>(
 ) {
     require!(lr >= 0.0, "`lr` is {lr}, but must not be negative");
     require!(momentum >= 0.0, "`momentum` is {momentum}, but must not be negative");
+    require!(weight_decay >= 0.0, "`weight_decay` is {weight_decay}, but must not be negative");
     (param, velocity) = tensor(|g: G| {
         let slope = grad[g] + weight_decay * param[g];
         let velocity = momentum * velocity[g] + slope;
@@ -88,6 +89,8 @@ pub fn adamw_step<T: Float>(
         beta1.min(beta2) >= 0.0 && beta1.max(beta2) < 1.0,
         "`betas` are {beta1} and {beta2}, but must be at least 0 and below 1"
     );
+    require!(eps >= 0.0, "`eps` is {eps}, but must not be negative");
+    require!(weight_decay >= 0.0, "`weight_decay` is {weight_decay}, but must not be negative");
     require!(step > 0, "`step` is 0, but counts from 1");
     // In f64, since `1 - beta` keeps few digits of an f32.
     let step_size = (lr / (1.0 - beta1.powi(step))) as T;

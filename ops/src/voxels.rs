@@ -97,6 +97,7 @@ pub fn voxel_query<T: Float>(
 ) -> (Tensor<i64, M, S>, Tensor<i64, M>) {
     // Far beyond any grid, and small enough that a sum of two cannot wrap.
     const FAR: i64 = 1 << 61;
+    require!(radius >= 0.0, "`radius` is {radius}, but must not be negative");
     dim!(S = samples);
     let around = |cell: i64, reach: i64, size: i64| {
         let (cell, reach) = (cell.clamp(-FAR, FAR), reach.min(FAR));

@@ -30,8 +30,26 @@ fn a_senseless_attribute_is_named() {
     assert_refused(ops::slice_assign(&x, &x, 0, 1, 1), &["slice_assign", "`start` 1"]);
     assert_refused(ops::slice_assign(&x, &x, 0, 0, 1 << 62), &["slice_assign", "`step`"]);
     let [mut param, mut avg, mut avg_sq] = [(); 3].map(|()| x.clone());
-    let step = ops::adamw_step(&mut param, &x, &mut avg, &mut avg_sq, 0.1, [0.9; 2], 1e-8, 0.0, 0);
-    assert_refused(step, &["adamw_step", "`step`"]);
+    let mut adamw = |eps, decay, step| {
+        ops::adamw_step(&mut param, &x, &mut avg, &mut avg_sq, 0.1, [0.9; 2], eps, decay, step)
+    };
+    assert_refused(adamw(1e-8, 0.0, 0), &["adamw_step", "`step`"]);
+    assert_refused(adamw(-1e-8, 0.0, 1), &["`eps`"]);
+    assert_refused(adamw(1e-8, -0.5, 1), &["`weight_decay`", "-0.5"]);
+    let step = ops::sgd_step(&mut param, &x, &mut avg, 0.1, 0.9, -0.5, false);
+    assert_refused(step, &["sgd_step", "`weight_decay`"]);
+}
+
+#[test]
+fn a_negative_radius_is_not_taken_for_its_square() -> Result<()> {
+    let cpu = Device::cpu();
+    let cloud = Tensor::<f32, _>::zeros([1, 1, 3], &cpu)?;
+    assert_refused(ops::ball_query(&cloud, &cloud, -2.0, 1), &["ball_query", "`radius`", "-2"]);
+    let point = cloud.reshape([1, 3])?;
+    let (coords, grid) = (Tensor::zeros([1, 4], &cpu)?, Tensor::zeros([1; 4], &cpu)?);
+    let query = ops::voxel_query(&point, &point, &coords, &grid, -2.0, 1, [1; 3]);
+    assert_refused(query, &["voxel_query", "`radius`"]);
+    Ok(())
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{fmt, fs};
 
-use opsmith_runtime::__private::abi::Connection;
+use opsmith_runtime::__private::interface::Interface;
 use opsmith_runtime::__private::{file_error, precompiled, unknown_op};
 use opsmith_runtime::{DynOp, Result};
 
@@ -70,8 +70,14 @@ impl Bundle {
                 )));
             }
             None => {
+                // A library that is opened stays, so whatever can be refused without it is first.
+                let interfaces = interfaces(&manifest, given)?;
                 // SAFETY: the caller trusts the library.
-                let ops = ops(unsafe { connect(&path) }?, &manifest, given)?;
+                let library = unsafe { connect(&path) }?;
+                let ops = manifest.ops.iter().zip(interfaces).map(|(op, interface)| {
+                    library.op(interface, op.signature.clone().leak(), op.docs.clone().leak())
+                });
+                let ops: &[DynOp] = ops.collect::<Result<Vec<_>>>()?.leak();
                 loaded.entry(path).or_insert((record.sha256.clone(), ops)).1
             }
         };
@@ -129,19 +135,14 @@ fn read_manifest(folder: &Path) -> Result<(PathBuf, Manifest), String> {
     Ok((absolute, manifest))
 }
 
-fn ops(
-    library: &'static Connection,
-    manifest: &Manifest,
-    folder: &Path,
-) -> Result<&'static [DynOp]> {
-    let ops = manifest.ops.iter().map(|op| {
-        let interface = interface(op).map_err(|problem| {
+fn interfaces(manifest: &Manifest, folder: &Path) -> Result<Vec<&'static Interface>> {
+    let interfaces = manifest.ops.iter().map(|op| {
+        interface(op).map_err(|problem| {
             let path = folder.join(MANIFEST);
             file_error(format!("{} is malformed: in `{}`, {problem}", path.display(), op.name))
-        })?;
-        library.op(interface, op.signature.clone().leak(), op.docs.clone().leak())
+        })
     });
-    Ok(ops.collect::<Result<Vec<_>>>()?.leak())
+    interfaces.collect()
 }
 
 impl fmt::Debug for Bundle {

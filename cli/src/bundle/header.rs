@@ -1,5 +1,6 @@
 //! Prints a bundle's C header: the exported functions, and a typed wrapper for each op.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use opsmith_bundle::__private::{
@@ -8,12 +9,32 @@ use opsmith_bundle::__private::{
 
 const COMMON: &str = include_str!("common.h");
 
-/// The words of C and C++ that Rust allows as names, and the wrapper's own names.
-const RESERVED: &str = "alignas alignof and asm auto bitand bitor bool case catch char class compl \
-    concept default delete do double explicit export float friend goto inline int long mutable \
-    namespace new not operator or private protected public register requires restrict short signed \
-    sizeof switch template this throw typedef typename union unsigned using virtual void volatile \
-    xor environment result arguments";
+/// The words of C and C++, the macros that their compilers and usual headers define, and the names
+/// that every wrapper uses.
+const RESERVED: &str = "alignas alignof and and_eq asm auto bitand bitor bool break case catch \
+    char char8_t char16_t char32_t class co_await co_return co_yield compl concept const \
+    const_cast consteval constexpr constinit continue decltype default delete do double \
+    dynamic_cast else enum explicit export extern false float for friend goto if inline int long \
+    mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public \
+    register reinterpret_cast requires restrict return short signed sizeof static static_assert \
+    static_cast struct switch template this thread_local throw true try typedef typeid typename \
+    typeof typeof_unqual union unsigned using virtual void volatile wchar_t while xor xor_eq \
+    complex errno imaginary linux noreturn unix \
+    arguments environment int64_t result";
+
+/// The names that one wrapper has declared.
+#[derive(Default)]
+struct Names(BTreeSet<String>);
+
+impl Names {
+    /// `name`, with as many underscores behind it as make it new.
+    fn declare(&mut self, mut name: String) -> String {
+        while RESERVED.split(' ').any(|word| word == name) || !self.0.insert(name.clone()) {
+            name.push('_');
+        }
+        name
+    }
+}
 
 pub fn print(bundle: &str, ops: &[OpRecord]) -> String {
     let guard = format!("OPSMITH_BUNDLE_{}_H", bundle.to_uppercase());
@@ -54,8 +75,9 @@ fn declarations(bundle: &str, op: &OpRecord) -> String {
         let _ = writeln!(text, "OpsmithFunction __tvm_ffi_{name}{suffix};");
     }
     let (mut params, mut setup, mut values) = (String::new(), String::new(), Vec::new());
+    let mut names = Names::default();
     for param in &op.params {
-        let (declaration, value) = parameter(op, param, &mut setup);
+        let (declaration, value) = parameter(op, param, &mut names, &mut setup);
         let _ = write!(params, ", {declaration}");
         values.push(value);
     }
@@ -72,29 +94,35 @@ fn declarations(bundle: &str, op: &OpRecord) -> String {
 }
 
 /// Its declaration and its value, which may need lines in `setup`.
-fn parameter(op: &OpRecord, param: &ParamRecord, setup: &mut String) -> (String, String) {
-    let is_reserved = RESERVED.split(' ').any(|word| word == param.name);
-    let name = format!("{}{}", param.name, if is_reserved { "_" } else { "" });
+fn parameter(
+    op: &OpRecord,
+    param: &ParamRecord,
+    names: &mut Names,
+    setup: &mut String,
+) -> (String, String) {
+    let name = names.declare(param.name.clone());
+    let mut derived = |suffix: &str| names.declare(format!("{}_{suffix}", param.name));
     let simple = |ty: &str, maker: &str| (format!("{ty}{name}"), format!("{maker}({name})"));
     match &param.kind {
         ParamKindRecord::Tensor { passing: PassingRecord::List, .. } => {
-            let _ = writeln!(setup, "  OpsmithArray {name}_array;");
+            let (array, count) = (derived("array"), derived("count"));
+            let _ = writeln!(setup, "  OpsmithArray {array};");
             (
-                format!("const OpsmithAny *{name}, int64_t {name}_count"),
-                format!("opsmith_array(&{name}_array, {name}, {name}_count)"),
+                format!("const OpsmithAny *{name}, int64_t {count}"),
+                format!("opsmith_array(&{array}, {name}, {count})"),
             )
         }
         ParamKindRecord::Tensor { .. } => simple("const DLTensor *", "opsmith_tensor"),
         ParamKindRecord::Scalar { r#type, length } => {
             let (ty, maker) = scalar_type(op, r#type);
             let Some(length) = length else { return simple(ty, maker) };
-            let items: Vec<_> = (0..*length).map(|at| format!("{maker}({name}[{at}])")).collect();
-            let _ =
-                writeln!(setup, "  const OpsmithAny {name}_items[] = {{{}}};", items.join(", "));
-            let _ = writeln!(setup, "  OpsmithArray {name}_array;");
+            let (array, items) = (derived("array"), derived("items"));
+            let values: Vec<_> = (0..*length).map(|at| format!("{maker}({name}[{at}])")).collect();
+            let _ = writeln!(setup, "  const OpsmithAny {items}[] = {{{}}};", values.join(", "));
+            let _ = writeln!(setup, "  OpsmithArray {array};");
             (
                 format!("const {ty}{name}[{length}]"),
-                format!("opsmith_array(&{name}_array, {name}_items, {length})"),
+                format!("opsmith_array(&{array}, {items}, {length})"),
             )
         }
         ParamKindRecord::Axis | ParamKindRecord::Rank => simple("int64_t ", "opsmith_int"),

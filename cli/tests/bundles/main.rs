@@ -4,6 +4,8 @@ mod building;
 mod c_program;
 mod command;
 mod gpu_host;
+#[path = "../../src/bundle/header.rs"]
+mod header;
 mod loading;
 #[allow(dead_code)]
 mod ops;

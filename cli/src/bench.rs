@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use opsmith::memory;
-use opsmith_sim::{BufferCounters, SECTOR_BYTES};
+use opsmith_sim::SECTOR_BYTES;
 
 use crate::Result;
 use crate::call::{Call, CallFlags, Target, bytes};
@@ -92,7 +92,7 @@ fn counts(call: &mut Call, json: bool) -> Result<String> {
 fn take_counts(least_bytes: usize) -> Counts {
     let counters = opsmith_sim::counters();
     opsmith_sim::reset_counters();
-    let sectors: u64 = counters.buffers.iter().map(BufferCounters::sectors).sum();
+    let sectors = counters.sectors();
     [
         ("launches", counters.launches),
         ("host_syncs", counters.host_syncs),

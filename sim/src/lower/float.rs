@@ -114,15 +114,15 @@ impl<'a> Lowering<'a> {
         )?;
         let Treatment { ty, format, .. } = treatment;
         let is_half = format.bits() == 16;
-        let mode = match if is_half {
+        let stated = if is_half {
             modifiers.take("rn").then_some(NearestEven)
         } else {
             modifiers.rounding()
-        } {
+        };
+        let mode = match stated {
             Some(mode) => mode,
-            None if is_basic
-                || (opcode == "div" && format == Format::F32 && modifiers.take("full")) =>
-            {
+            None if is_basic => NearestEven,
+            None if opcode == "div" && format == Format::F32 && modifiers.take("full") => {
                 NearestEven
             }
             None => return Err("needs a rounding modifier".into()),

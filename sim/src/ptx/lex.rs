@@ -24,12 +24,13 @@ pub(super) fn lex(source: &str) -> Result<Vec<Token<'_>>> {
             '/' if rest.starts_with("//") => (rest_of_line(), false),
             '/' if rest.starts_with("/*") => (closed_by(2, "*/", "comment")?, false),
             '"' => (closed_by(1, "\"", "string")?, true),
-            '.' => match &rest
-                [..1 + rest[1..].bytes().take_while(|&byte| is_word_byte(byte)).count()]
-            {
-                ".loc" | ".file" => (rest_of_line(), false),
-                directive => (directive.len(), true),
-            },
+            '.' => {
+                let length = 1 + rest[1..].bytes().take_while(|&byte| is_word_byte(byte)).count();
+                match &rest[..length] {
+                    ".loc" | ".file" => (rest_of_line(), false),
+                    _ => (length, true),
+                }
+            }
             _ if first.is_ascii() && is_word_byte(first as u8) => {
                 (word_length(rest.as_bytes()), true)
             }

@@ -60,6 +60,7 @@ ops! {
     cast_through_any_number,
     item_beyond_a_list,
     range_far_below_its_start, end_that_wraps,
+    size_behind_a_guard, member_behind_a_guard,
 }
 
 ops! {

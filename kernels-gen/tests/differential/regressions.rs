@@ -293,3 +293,18 @@ fn end_that_wraps(x: Tensor<f32, N>, lengths: Tensor<i64, N>) -> Tensor<f32, N> 
         value
     })
 }
+
+/// A position on another axis may be beyond the list, so the lookup must stay behind its guard.
+#[op]
+fn size_behind_a_guard(xs: &[Tensor<f32, Each<H>>; L], w: Tensor<f32, M>) -> Tensor<f32, M> {
+    tensor(|m: M| {
+        let size = if m < L { H[m as i64] as f32 } else { w[m] };
+        size * xs.get([m as i64, 0]).unwrap_or(1.0)
+    })
+}
+
+/// Likewise for the members of a group.
+#[op]
+fn member_behind_a_guard(x: Tensor<f32, [G]>, w: Tensor<f32, M>) -> Tensor<f32, M> {
+    tensor(|m: M| w[m] * G::SIZES.get([m as i64]).unwrap_or(1) as f32 + sum(|g: G| x[g]))
+}

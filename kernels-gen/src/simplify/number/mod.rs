@@ -7,10 +7,10 @@ use std::collections::HashMap;
 
 use super::identities::{Facts, Simpler, simpler};
 use crate::ir::{
-    Block, BufferId, Builder, Expr, Extent, Func, Literal, Prim, Range, Role, Stmt, Ty, Value,
-    Write, for_each_stmt_mut,
+    AxisId, Block, BufferId, Builder, Expr, Extent, Func, Literal, Prim, Query, Range, Role, Stmt,
+    Table, Ty, Value, Write, for_each_stmt_mut,
 };
-use crate::signature::Passing;
+use crate::signature::{AxisKind, Passing};
 
 /// The most operations that an index or a test shows to the passes, which read it as a tree.
 const MOST_VISIBLE: usize = 256;
@@ -33,6 +33,7 @@ pub fn number(func: &mut Func, block: Block, stage: Stage) -> Block {
         known: HashMap::new(),
         values: vec![Known::default(); func.values.len()],
         buffer_levels: HashMap::new(),
+        axis_sizes: HashMap::new(),
         open_states: Vec::new(),
         elements: Vec::new(),
         func,
@@ -82,6 +83,7 @@ struct Numbering<'a> {
     known: HashMap<(Expr, Ty), Value>,
     values: Vec<Known>,
     buffer_levels: HashMap<BufferId, usize>,
+    axis_sizes: HashMap<AxisId, Value>,
     open_states: Vec<BufferId>,
     /// What elements of those are known to hold, and the level at which that was learnt.
     elements: Vec<(BufferId, Vec<Value>, Value, usize)>,
@@ -205,7 +207,12 @@ impl Numbering<'_> {
                     self.buffer_levels.insert(buffer, here);
                     self.place(stmt, here);
                 }
-                Stmt::Bind { .. } | Stmt::Intrinsic(_) | Stmt::Custom(_) => {
+                Stmt::Bind { axis, size } => {
+                    self.axis_sizes.insert(axis, size);
+                    self.pin(0, here);
+                    self.place(stmt, here);
+                }
+                Stmt::Intrinsic(_) | Stmt::Custom(_) => {
                     for inner in stmt.blocks_mut() {
                         for_each_stmt_mut(inner, &mut |stmt| {
                             stmt.operands_mut(|value| *value = self.resolve(*value))
@@ -295,7 +302,7 @@ impl Numbering<'_> {
                 }
                 self.is_in_range(*buffer, index)
             }
-            Expr::Lookup(_, position) => matches!(self.range(*position), Some(Range::Over(_))),
+            &Expr::Lookup(table, position) => self.is_in_table(table, position),
             _ => true,
         };
         let may_have_gradient = self.func.signature.may_be_float(ty)
@@ -339,5 +346,25 @@ impl Numbering<'_> {
                 _ => self.range(position) == Some(Range::Over(extent)),
             }
         })
+    }
+
+    /// Whether `position` runs over the very axis that counts the table's entries.
+    fn is_in_table(&self, table: Table, position: Value) -> bool {
+        let Some(Range::Over(Extent::Axis(over))) = self.range(position) else { return false };
+        let (Table::GroupSizes(axis)
+        | Table::GroupStrides(axis)
+        | Table::ItemSizes(axis)
+        | Table::ItemStarts(axis)) = table;
+        let signature = &self.func.signature;
+        match signature.axis(axis).kind {
+            AxisKind::Group { rank: Some(rank) } => over == rank,
+            AxisKind::Each { list } => {
+                signature.tensor(list).is_some_and(|it| it.passing == Passing::List(over))
+            }
+            _ => {
+                let size = self.axis_sizes.get(&over).and_then(|&size| self.definition(size));
+                size == Some(&Expr::Query(Query::Rank(axis)))
+            }
+        }
     }
 }

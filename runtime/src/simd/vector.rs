@@ -74,7 +74,7 @@ impl<S: Simd, C: Lane> V<S, C> {
         pub fn add(b) -> Self;
         pub fn sub(b) -> Self;
         pub fn mul(b) -> Self;
-        /// An integer division by zero, or one that overflows, gives an unspecified value.
+        /// An integer division by zero gives an unspecified value.
         pub fn div(b) -> Self;
         pub fn rem(b) -> Self;
         /// `self * b + c`, rounded once where the level has FMA.

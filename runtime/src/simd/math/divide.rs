@@ -10,7 +10,13 @@ const EXACT_BELOW: f64 = (1u64 << 53) as f64;
 pub fn integer_quotient<S: Simd, C: Lane>(a: V<S, C>, b: V<S, C>) -> V<S, C> {
     let dividend = a.cast::<f64>();
     if const { size_of::<C>() < 8 } || dividend.abs().lt(V::float(EXACT_BELOW)).all() {
-        return dividend.div(b.cast()).cast();
+        let quotient = dividend.div(b.cast()).cast();
+        // The cast saturates, but `i32::MIN / -1` wraps.
+        return if const { size_of::<C>() == 4 } {
+            b.eq(V::int(-1)).select(a.neg(), quotient)
+        } else {
+            quotient
+        };
     }
     rarely();
     let mut lanes = a.cast::<i64>().to_array();

@@ -39,7 +39,10 @@ macro_rules! by_halves {
                 $(let $arg = halves($arg);)+
                 // SAFETY: this level is AVX2.
                 unsafe {
-                    pair(<Half as Register<Avx2, $C>>::$name($($arg[0]),+), <Half as Register<Avx2, $C>>::$name($($arg[1]),+))
+                    pair(
+                        <Half as Register<Avx2, $C>>::$name($($arg[0]),+),
+                        <Half as Register<Avx2, $C>>::$name($($arg[1]),+),
+                    )
                 }
             }
         )*}
@@ -65,7 +68,11 @@ macro_rules! every_type {
             fn first(a: V<Paired, $C>) -> $C { halves(a)[0].first() }
             fn exchange(a: V<Paired, $C>, distance: i32) -> V<Paired, $C> {
                 let [low, high] = halves(a);
-                if distance == HALF as i32 { pair(high, low) } else { pair(low.exchange(distance), high.exchange(distance)) }
+                if distance == HALF as i32 {
+                    pair(high, low)
+                } else {
+                    pair(low.exchange(distance), high.exchange(distance))
+                }
             }
         }
     };
@@ -165,7 +172,11 @@ impl Simd for Paired {
             // SAFETY: each half accesses its share of the elements that the caller vouches for.
             unsafe {
                 let low = if count < HALF { Avx2::load_first(ptr, count) } else { Avx2::load(ptr) };
-                let high = if count > HALF { Avx2::load_first(ptr.wrapping_add(HALF), count - HALF) } else { V::int(0) };
+                let high = if count > HALF {
+                    Avx2::load_first(ptr.wrapping_add(HALF), count - HALF)
+                } else {
+                    V::int(0)
+                };
                 pair(low, high)
             }
         }
@@ -200,7 +211,8 @@ impl Simd for Paired {
                     Avx2::store(ptr, low);
                 }
                 if count > skipped {
-                    Avx2::store_first(ptr.wrapping_add(skipped), if skipped > 0 { high } else { low }, count - skipped);
+                    let rest = if skipped > 0 { high } else { low };
+                    Avx2::store_first(ptr.wrapping_add(skipped), rest, count - skipped);
                 }
             }
         }
@@ -224,7 +236,8 @@ impl Simd for Paired {
         }
 
         fn to_columns(rows: [V<Paired, f32>; 4], width: usize) -> [V<Paired, f32>; 4] {
-            let ([a, b], [c, d], [e, f], [g, h]) = (halves(rows[0]), halves(rows[1]), halves(rows[2]), halves(rows[3]));
+            let ([a, b], [c, d]) = (halves(rows[0]), halves(rows[1]));
+            let ([e, f], [g, h]) = (halves(rows[2]), halves(rows[3]));
             let later = match width {
                 1 => [b, b, b, b],
                 2 => [c, d, c, d],
@@ -237,7 +250,8 @@ impl Simd for Paired {
         }
 
         fn to_rows(columns: [V<Paired, f32>; 4], width: usize) -> [V<Paired, f32>; 4] {
-            let [w, x, y, z] = [halves(columns[0]), halves(columns[1]), halves(columns[2]), halves(columns[3])];
+            let (w, x) = (halves(columns[0]), halves(columns[1]));
+            let (y, z) = (halves(columns[2]), halves(columns[3]));
             // SAFETY: this needs only AVX2, which the caller vouches for.
             let [a, b, c, d] = unsafe { Avx2::to_rows([w[0], x[0], y[0], z[0]], width) };
             // SAFETY: this needs only AVX2, which the caller vouches for.

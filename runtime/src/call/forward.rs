@@ -10,7 +10,7 @@ use super::binding::Binding;
 use super::buffers::{Buffer, Buffers, Slot};
 use super::checks;
 use super::frame::Frame;
-use super::interface::{Entry, Passing, TensorParam};
+use super::interface::{Entry, TensorParam};
 use super::mismatch::Mismatch;
 use super::watch::Watch;
 use crate::device::Device;
@@ -162,8 +162,11 @@ impl Call<'_> {
     pub(crate) fn blocked(self, args: &[Arg<'_>]) -> Option<Blocked> {
         let interface = self.entry.interface;
         if interface.outputs.iter().any(|output| output.updates.is_some()) {
-            let mut inputs = self.floats(args, |tensor| !tensor.no_grad).flat_map(|(_, it)| it);
-            return inputs.any(DynTensor::is_tracked).then_some(Blocked::InPlace(interface));
+            let inputs = || self.floats(args, |tensor| !tensor.no_grad).flat_map(|(_, it)| it);
+            if inputs().any(DynTensor::is_tracked) {
+                return Some(Blocked::InPlace(interface));
+            }
+            return inputs().find_map(|tensor| tensor.origin.blocked());
         }
         self.entry.backward?;
         let mut inputs = self.floats(args, |tensor| tensor.differentiable).flat_map(|(_, it)| it);
@@ -192,12 +195,12 @@ impl Call<'_> {
         is_recorded: bool,
     ) {
         let interface = self.entry.interface;
+        let mut is_cut = None;
         for (spec, output) in interface.outputs.iter().zip(outputs) {
             let Some(param) = spec.updates else { continue };
-            let is_read =
-                |tensor: &TensorParam| !tensor.no_grad && tensor.passing != Passing::Mutable;
-            let reads_tracked = is_recorded
-                && self.floats(args, is_read).flat_map(|(_, it)| it).any(DynTensor::is_tracked);
+            // Asked once, before any argument has changed.
+            let reads_tracked =
+                *is_cut.get_or_insert_with(|| is_recorded && self.cuts_a_path(args));
             if let (Arg::Mutable(tensor), Some(output)) =
                 (&mut args[interface.params[param].argument], output.take())
             {
@@ -209,6 +212,17 @@ impl Call<'_> {
                 }
             }
         }
+    }
+
+    /// Whether an update in place reads something that leads to a tracked tensor. A gradient and a
+    /// parameter that is updated too do not count, so that an optimiser's state stays a constant.
+    fn cuts_a_path(self, args: &[Arg<'_>]) -> bool {
+        self.floats(args, |tensor| !tensor.no_grad).any(|(param, tensors)| {
+            tensors.iter().any(|tensor| match &tensor.origin {
+                Origin::Constant | Origin::Blocked(Blocked::Gradient) => false,
+                origin => !(origin.is_leaf() && self.entry.interface.is_mutable(param)),
+            })
+        })
     }
 
     /// Checks, runs and fills in `outputs`. There is a record if any gradient is wanted.

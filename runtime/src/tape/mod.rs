@@ -150,12 +150,22 @@ impl Drop for Node {
     }
 }
 
+/// A blocked tensor stays so, since making it a parameter would cut its path silently.
 pub(crate) fn track(mut tensor: DynTensor, site: Site) -> DynTensor {
     let edge = tensor.origin.edge();
-    if !edge.is_some_and(|edge| matches!(edge.node.rule, Rule::Keep)) {
+    let is_kept = edge.is_some_and(|edge| matches!(edge.node.rule, Rule::Keep));
+    if !is_kept && tensor.origin.blocked().is_none() {
         tensor.origin = Origin::node(site, edge.cloned().into_iter().collect(), Rule::Keep);
     }
     tensor
+}
+
+/// Gives `result`, which is off the tape and has the values and the shape of `input`, its place.
+pub(crate) fn record_identity(mut result: DynTensor, input: &DynTensor) -> DynTensor {
+    if is_recording() {
+        result.origin = input.origin.clone();
+    }
+    result
 }
 
 /// Puts `result`, which is off the tape, behind `input`.

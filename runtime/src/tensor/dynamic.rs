@@ -120,7 +120,10 @@ impl DynTensor {
     pub fn to_device(&self, device: &Device) -> Result<Self> {
         let site = Site::caller("to_device");
         if *device == self.device {
-            return Ok(Self { device: device.clone(), ..self.clone() });
+            return Ok(tape::record_identity(
+                Self { device: device.clone(), ..self.detach() },
+                self,
+            ));
         }
         let moved = self.moved_to(device, site)?;
         Ok(tape::record_view(moved, self, site, || tape::View::Transfer(self.device.clone())))

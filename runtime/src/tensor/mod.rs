@@ -147,7 +147,9 @@ impl<T: Float, R: Rank> Tensor<T, R> {
     /// Asks for this tensor's gradient: what is computed from it is recorded, and
     /// [`Gradients::of`](crate::Gradients::of) answers for it and its clones.
     ///
-    /// If it was itself computed from tracked tensors, the gradient still flows on to them.
+    /// If it was itself computed from tracked tensors, the gradient still flows on to them. If
+    /// it was computed from a gradient, a backward through it still fails. To make a new parameter
+    /// of either, [`detach`](Self::detach) it first.
     #[must_use]
     #[track_caller]
     pub fn tracked(self) -> Self {

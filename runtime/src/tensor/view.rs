@@ -7,7 +7,7 @@ use super::{DynTensor, Layout, Slice, Tensor, wrap};
 use crate::element::Element;
 use crate::error::{Error, Report, Result, Site};
 use crate::rank::{MAX_RANK, Rank, Rank1, Shape};
-use crate::tape::{View, record_view};
+use crate::tape::{View, record_identity, record_view};
 
 /// A shape, or an order of axes.
 pub(crate) type Dims = SmallVec<[usize; MAX_RANK]>;
@@ -113,7 +113,7 @@ impl<T: Element, R: Rank> Tensor<T, R> {
     #[track_caller]
     pub fn contiguous(&self) -> Result<Self> {
         let dense = Site::caller("contiguous").run(|| self.raw.dense())?;
-        Ok(Self::wrap(DynTensor { origin: self.raw.origin.clone(), ..dense }))
+        Ok(Self::wrap(record_identity(dense, &self.raw)))
     }
 }
 
@@ -193,7 +193,7 @@ impl DynTensor {
 
     pub(crate) fn broadcast_to(&self, shape: &[usize], site: Site) -> Result<Self> {
         if shape == self.shape() {
-            return Ok(self.clone());
+            return Ok(record_identity(self.detach(), self));
         }
         let stretched = self.view(site.run(|| self.layout.broadcast(shape))?);
         Ok(record_view(stretched, self, site, || View::Broadcast(self.shape().into())))

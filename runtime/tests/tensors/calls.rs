@@ -66,6 +66,17 @@ fn descend<T: Float>(weight: &mut Tensor<T, [G]>, gradient: Tensor<T, [G]>, rate
     weight = tensor(|g: G| weight[g] - rate * gradient[g]);
 }
 
+#[op]
+fn exchange(a: &mut Tensor<f32, N>, b: &mut Tensor<f32, N>) {
+    (a, b) = tensor(|n: N| (b[n], a[n]));
+}
+
+#[op]
+fn tally(total: &mut Tensor<f32, N>, x: Tensor<f32, N>) -> Tensor<f32, N> {
+    total = tensor(|n: N| total[n] + x[n]);
+    tensor(|n: N| 2.0 * x[n])
+}
+
 fn vector(values: &[f32], device: &Device) -> Tensor<f32, Rank1> {
     Tensor::from_slice(values, [values.len()], device).unwrap()
 }
@@ -197,6 +208,28 @@ fn a_parameter_that_is_updated_in_place_stays_itself() -> Result<()> {
         descend(&mut derived, &start.detach(), 1.0)?;
         assert!(refusal(derived.backward()).contains("through `descend`"));
     }
+    Ok(())
+}
+
+#[test]
+fn a_path_through_an_update_in_place_is_never_silently_cut() -> Result<()> {
+    let x = vector(&[1.0], &Device::cpu()).tracked();
+    let (mut first, mut second, mut other) = (x.zeros_like()?, x.zeros_like()?, x.zeros_like()?);
+    let once = tally(&mut first, &x)?;
+    let twice = tally(&mut second, &once)?;
+    exchange(&mut (&x * 3.0)?, &mut other)?;
+    for (name, branch) in
+        [("tally", once.tracked()), ("tally", twice), ("tally", second), ("exchange", other)]
+    {
+        assert!(refusal((branch + &x)?.backward()).contains(&format!("through `{name}`")));
+    }
+
+    // The state of an optimiser stays a constant beside its parameter and a gradient.
+    let (mut weight, mut state) = (x.clone(), x.zeros_like()?);
+    exchange(&mut weight, &mut state)?;
+    let doubled = tally(&mut state, &x.backward()?.of(&x)?)?;
+    assert_eq!((&state * &weight)?.backward()?.of(&weight)?.to_vec()?, [2.0]);
+    assert!(refusal(doubled.backward()).contains("from a gradient"));
     Ok(())
 }
 

@@ -35,7 +35,8 @@ fn a_gradient_cannot_be_differentiated() {
     let x = vector(&[1.0]).tracked();
     let gradient = x.backward().unwrap().of(&x).unwrap();
     assert!(refusal(gradient.slice(s![0]).unwrap().backward()).contains("from a gradient"));
-    assert!(gradient.detach().backward().is_ok());
+    assert!(refusal(gradient.clone().tracked().backward()).contains("from a gradient"));
+    assert!(gradient.detach().tracked().backward().is_ok());
 }
 
 #[test]
@@ -49,6 +50,14 @@ fn without_recording_a_parameter_stays_itself_and_other_tensors_stay_right() {
     no_grad(|| y.fill(s![1], 0.0)).unwrap();
     let grads = y.backward_with(&vector(&[3.0, 4.0])).unwrap();
     assert_eq!(grads.of(&before).unwrap().to_vec().unwrap(), [3.0, 0.0]);
+}
+
+#[test]
+fn without_recording_a_view_that_changes_nothing_is_untracked_too() {
+    let x = vector(&[1.0, 2.0]).tracked();
+    let views = || [x.contiguous(), x.broadcast_to([2]), x.to_device(&Device::cpu())];
+    let are_tracked = || views().map(|view| view.unwrap().is_tracked());
+    assert_eq!((are_tracked(), no_grad(are_tracked)), ([true; 3], [false; 3]));
 }
 
 #[test]

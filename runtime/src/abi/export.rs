@@ -193,13 +193,17 @@ impl Invocation<'_, '_> {
         let call = Call { entry: self.entry, ranks: &ranks, device: Some(&device) };
         let call = Stateless { op, call, placer: results.placer() };
         let mut values = self.arguments.with_args(op, |args| call.forward(args, saves))?;
-        let updated: Tensors = values.drain(returned..outputs.len()).collect();
+        let mut updated: Tensors = values.drain(returned..outputs.len()).collect();
         // A result may lie in a mutable tensor's memory, so it leaves before that is written.
         let value = results.deliver(values)?;
-        for (output, new) in outputs[returned..].iter().zip(&updated) {
-            let Some([old]) = output.updates.map(|param| self.arguments.of(param)) else {
-                continue;
-            };
+        let olds = || outputs.iter().filter_map(|it| self.arguments.of(it.updates?).first());
+        for (old, new) in olds().zip(&mut updated) {
+            // So may the new value of another mutable tensor.
+            if old.address() != new.address() && olds().any(|other| other.may_overlap(new)) {
+                *new = new.copied()?;
+            }
+        }
+        for (old, new) in olds().zip(&updated) {
             if old.address() != new.address() && device.is_cuda() {
                 // After a deferred failure the new memory is unwritten, and the old values must stay.
                 checks::settle()?;

@@ -304,7 +304,7 @@ impl<'a> Frame<'a> {
     /// Gives `to` the memory of `from`, which keeps its address, and says whether it could.
     ///
     /// A local or saved buffer goes to an output or a gradient of its type. A `&mut` input goes to
-    /// its output, or to the local that will become that, if nothing else holds its memory. Any
+    /// an output, or to the local that will become one, if nothing else holds its memory. Any
     /// other input, or a seed, is shared with a buffer that is never written.
     ///
     /// # Errors

@@ -20,16 +20,24 @@ fn toggle(flags: &mut Tensor<bool, [G]>) {
     flags = tensor(|g: G| !flags[g]);
 }
 
+#[op]
+fn flush(pending: &mut Tensor<u8, N>, done: &mut Tensor<u8, N>, last: Tensor<u8, M>) {
+    done = scatter_add(pending, |m: M| ([0], last[m]));
+    pending = tensor(|_: N| 0);
+}
+
 const TYPES: u128 = 1 << DType::U8 as u8 | 1 << DType::Bool as u8;
 static LIBRARY: Library = Library {
     name: "tests",
     ops: &[
         Export { op: same::narrowed::<TYPES>, mask: TYPES },
         Export { op: toggle::narrowed::<TYPES>, mask: TYPES },
+        Export { op: flush::narrowed::<TYPES>, mask: TYPES },
     ],
 };
 const SAME: usize = 0;
 const TOGGLE: usize = 1;
+const FLUSH: usize = 2;
 
 fn over(data: &mut [u8], dtype: DType, shape: &'static [i64]) -> DlTensor {
     DlTensor {
@@ -129,6 +137,13 @@ fn overlapping_windows_are_not_written() {
     assert_refused(call(TOGGLE, &strided(&[1, 1]), None), "may share an element");
     call(TOGGLE, &strided(&[2, 3]), None).unwrap();
     assert_eq!(data, [1, 0, 1, 1, 0, 1]);
+}
+
+#[test]
+fn a_new_value_may_be_computed_in_another_mutable_tensor() {
+    let mut data = [[1, 2], [3, 4], [10, 20]];
+    call(FLUSH, &data.each_mut().map(|it| over(it, DType::U8, &[2])), None).unwrap();
+    assert_eq!(data, [[0, 0], [31, 2], [10, 20]]);
 }
 
 #[repr(C, align(16))]

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use super::modules::SourceKey;
 use crate::element::DType;
 
 const SCALARS: &str = include_str!("prelude/scalar.cuh");
@@ -54,6 +55,14 @@ impl CudaKernel {
     /// The mode that a launch's first word asks for.
     pub(crate) fn mode(&self, word: u64) -> CudaMode {
         CudaMode { packs: self.packs && word & 1 == 0, wide: word & 2 != 0 }
+    }
+
+    /// Stands for what [`source_in`](Self::source_in) gives.
+    pub(crate) fn key(&self, dtypes: &[DType], mode: CudaMode) -> SourceKey {
+        // The linker may merge equal texts of ops with different numbers of types, so a 1 leads.
+        let flags = 4 | u64::from(mode.wide) << 1 | u64::from(mode.packs);
+        let variant = dtypes.iter().fold(flags, |variant, &dtype| variant << 3 | dtype as u64);
+        SourceKey::new(self.text, variant)
     }
 
     /// One program with several kernels of an op, after a single prelude.

@@ -17,6 +17,17 @@ fn the_doctor_finds_the_compiler_and_explains_a_missing_gpu() {
     }
 }
 
+#[test]
+fn no_two_programs_of_one_text_share_a_key() {
+    let kernel = CudaKernel { name: "forward_0", text: "", checks: false, packs: true };
+    let all = crate::DType::ALL;
+    let pairs = all.iter().flat_map(|&first| all.iter().map(move |&second| vec![first, second]));
+    let mut keys = std::collections::HashSet::new();
+    for dtypes in pairs.chain(all.iter().map(|&dtype| vec![dtype])).chain([Vec::new()]) {
+        assert!(kernel.modes().all(|mode| keys.insert(kernel.key(&dtypes, mode))), "{dtypes:?}");
+    }
+}
+
 #[cfg(feature = "sim")]
 mod simulated {
     use std::sync::Arc;

@@ -18,6 +18,8 @@ const MOST_VALUES: usize = 63;
 const RECORD_WORDS: usize = 2 + 4 * MOST_VALUES;
 /// After so many launches with checks the host waits anyway, so that it need not remember them.
 const MOST_PENDING: usize = 4096;
+/// The first words of a kernel that no failed check can cancel.
+pub(crate) const NO_RECORD: [u64; 2] = [0, 0];
 
 thread_local! {
     /// The scope of the innermost [`defer_checks`], or else that of the call that is running.
@@ -58,10 +60,10 @@ struct Record {
 /// is reported by the next `backward` or copy to the host, or else by this function, with the op
 /// and the line of the call that failed.
 ///
-/// After a failure the scope's ops do nothing, so tensors that ops update in place keep their
-/// values, and every later `backward` or copy to the host in it fails alike. The tensors that it
-/// made from then on hold unspecified values. The scope covers the current thread. On the CPU a
-/// check fails at once, as always.
+/// After a failure the scope's ops and assignments do nothing, so tensors that they update in place
+/// keep their values, and every later `backward` or copy to the host in it fails alike. The tensors
+/// that it made from then on hold unspecified values. The scope covers the current thread. On the
+/// CPU a check fails at once, as always.
 ///
 /// ```
 /// # use opsmith_runtime as opsmith;
@@ -140,18 +142,24 @@ pub(super) fn deferred_scope() -> Option<Scope> {
     current().filter(|scope| scope.is_deferred)
 }
 
-/// The words that a kernel on `device` starts with. One that has checks gives its `call`.
-pub(super) fn enlist(device: &Device, call: Option<&Binding>) -> Result<[u64; 2]> {
+/// Hands `launch` the words that a kernel on `device` starts with. One that has checks gives its `call`.
+pub(crate) fn enlist(
+    device: &Device,
+    call: Option<&Binding>,
+    launch: impl FnOnce([u64; 2]) -> Result<()>,
+) -> Result<()> {
     let scope = match (current(), call) {
         (Some(scope), _) => scope,
-        (None, None) => return Ok([0, 0]),
+        (None, None) => return launch(NO_RECORD),
         (None, Some(_)) => {
             let scope = Scope::new(false);
             CURRENT.set(Some(scope.clone()));
             scope
         }
     };
-    scope.lock().enlist(device, call).map_err(|error| scope.attribute(error))
+    // Until the kernel is queued, no other thread may read the record and free it.
+    let mut state = scope.lock();
+    launch(state.enlist(device, call).map_err(|error| scope.attribute(error))?)
 }
 
 /// Waits for this thread's pending checks, if it has any.
@@ -199,7 +207,7 @@ impl State {
         }
         let position = match self.records.iter().position(|record| record.device == *device) {
             Some(position) => position,
-            None if call.is_none() => return Ok([0, 0]),
+            None if call.is_none() => return Ok(NO_RECORD),
             None => {
                 self.records.push(Record::new(device)?);
                 self.records.len() - 1
@@ -247,5 +255,34 @@ impl Record {
         let join =
             |pieces: &[u64]| pieces.iter().rfold(0, |value, piece| value << 16 | piece & 0xffff);
         Err(call.fault(usize::from(fault as u16), &own.map(join).collect::<Vec<_>>()))
+    }
+}
+
+#[cfg(all(test, feature = "sim"))]
+mod tests {
+    use super::*;
+    use crate::{Tensor, s};
+
+    /// A framework's backward does so, through [`settle_all_threads`].
+    #[test]
+    fn another_thread_may_settle_a_scope_while_it_launches() {
+        let sim = Device::sim().unwrap();
+        let mut x = Tensor::<i32, _>::zeros([4], &sim).unwrap();
+        let (index, one) = (Tensor::full(2, [1], &sim).unwrap(), Tensor::ones([1], &sim).unwrap());
+        let outcome = defer_checks(|| {
+            let (scope, is_done) = (deferred_scope().unwrap(), AtomicBool::new(false));
+            std::thread::scope(|threads| {
+                threads.spawn(|| {
+                    while !is_done.load(Ordering::Relaxed) && scope.settle().is_ok() {
+                        std::thread::yield_now();
+                    }
+                });
+                let outcome = (0..500).try_for_each(|_| x.assign_indexed(s![], &index, &one));
+                is_done.store(true, Ordering::Relaxed);
+                outcome
+            })
+        });
+        outcome.unwrap();
+        assert_eq!(x.to_vec().unwrap(), [0, 0, 1, 0]);
     }
 }

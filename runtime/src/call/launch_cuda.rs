@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::checks;
 use super::frame::Frame;
-use crate::cuda::{CudaKernel, SourceKey};
+use crate::cuda::CudaKernel;
 use crate::error::{Error, Result};
 
 impl Frame<'_> {
@@ -33,16 +33,16 @@ impl Frame<'_> {
             return Ok(());
         }
         let (dtypes, mode) = (self.dtypes(), kernel.mode(mode));
-        let flags = u64::from(mode.packs) | u64::from(mode.wide) << 1;
-        let variant = dtypes.iter().fold(flags, |variant, &dtype| variant << 3 | dtype as u64);
-        let key = SourceKey::new(kernel.text, variant);
+        let key = kernel.key(dtypes, mode);
         let function = gpu.function(key, || kernel.source_in(dtypes, mode), kernel.name)?;
 
-        let watch = checks::enlist(self.device, kernel.checks.then_some(&*self.binding))?;
-        let mut all = SmallVec::<[u64; 64]>::from_slice(&watch);
-        all.extend_from_slice(words);
-        // SAFETY: the caller vouches for the words, and memory is freed in the stream's order.
-        Ok(unsafe { gpu.launch(function, [blocks, 1, 1], [threads, 1, 1], shared_bytes, &all) }?)
+        checks::enlist(self.device, kernel.checks.then_some(&*self.binding), |record| {
+            let mut all = SmallVec::<[u64; 64]>::from_slice(&record);
+            all.extend_from_slice(words);
+            let (grid, block) = ([blocks, 1, 1], [threads, 1, 1]);
+            // SAFETY: the caller vouches for the words, and memory is freed in the stream's order.
+            Ok(unsafe { gpu.launch(function, grid, block, shared_bytes, &all) }?)
+        })
     }
 
     /// Refuses the call now if a check in one of its kernels has failed.

@@ -2,7 +2,9 @@
 
 use smallvec::SmallVec;
 
+use super::arg::Arg;
 use super::buffers::Slot;
+use super::checks;
 use super::frame::Frame;
 use crate::cpu::threads;
 use crate::error::{Error, Result};
@@ -59,6 +61,12 @@ impl Frame<'_> {
             return Err(Error::internal(format_args!("a product may not write to {:?}", out.0)));
         }
         let views = [self.view(a, &origins)?, self.view(b, &origins)?, self.view(out, &origins)?];
+        let is_output =
+            |arg: &Arg<'_>| matches!(arg, Arg::Mutable(it) if it.address() == views[2].address);
+        if self.device.is_cuda() && self.args.iter().any(is_output) {
+            // No failed check cancels a primitive, and after one the old values must stay.
+            checks::settle()?;
+        }
         let sum = Sum { sizes: members, views };
         // SAFETY: each buffer is dense and holds its view, and the output is a slot of its own.
         Ok(unsafe { product(self.device, &sum, outcome, threads::count()) }?)

@@ -1,6 +1,6 @@
 //! Assignment. It writes in place when nothing else holds the storage, and to a copy otherwise.
 
-use super::copy::copy;
+use super::copy::replace;
 use super::slice::Entry;
 use super::{DynTensor, Layout, Slice, Tensor, bytes_of};
 use crate::element::Element;
@@ -96,7 +96,7 @@ impl DynTensor {
         }
         let (to, from) = ((self.address_of(part), part), (values.address(), &values.layout));
         // SAFETY: nothing else reads the storage, so `values` lies in another, on the same device.
-        unsafe { copy(&self.device, to, from, self.dtype.size()) }
+        unsafe { replace(&self.device, to, from, self.dtype.size()) }
     }
 
     pub(crate) fn check_device(&self, other: &Self, name: &str) -> Result<()> {

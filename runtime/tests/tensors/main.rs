@@ -7,6 +7,8 @@ mod arithmetic;
 #[cfg(feature = "ndarray")]
 mod arrays;
 mod calls;
+#[cfg(feature = "sim")]
+mod deferred;
 #[cfg(feature = "safetensors")]
 mod files;
 mod gradients;

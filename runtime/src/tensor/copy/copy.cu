@@ -10,11 +10,16 @@ struct Axis {
 
 // Axes are innermost first, and strides are in elements.
 struct Copy {
+    // As in `op::Launch` of the generated kernels' prelude.
+    const volatile unsigned long long* record;
+    unsigned long long number;
     WORD* to;
     const WORD* from;
     long long count;
     long long rank;
     Axis axes[MAX_RANK];
+
+    __device__ __forceinline__ bool is_cancelled() const { return number != 0 && *record < number; }
 };
 
 // Adds the offsets of `position` among the axes from FIRST on. Unrolled, the axes stay in the
@@ -35,6 +40,7 @@ __device__ __forceinline__ void locate(const Copy& copy, Index position, long lo
 
 // `count` is the number of elements.
 extern "C" __global__ void copy_strided(const Copy copy) {
+    if (copy.is_cancelled()) return;
     long long step = (long long)gridDim.x * blockDim.x;
     for (long long i = (long long)blockIdx.x * blockDim.x + threadIdx.x; i < copy.count; i += step) {
         long long to = 0, from = 0;
@@ -51,6 +57,7 @@ extern "C" __global__ void copy_strided(const Copy copy) {
 extern "C" __global__ void copy_transposed(const Copy copy) {
     // The spare column spreads a column of the tile over all banks.
     __shared__ WORD tile[TILE][TILE + 1];
+    if (copy.is_cancelled()) return;
     const Axis columns = copy.axes[0], rows = copy.axes[1];
     long long across = (columns.size + TILE - 1) / TILE, down = (rows.size + TILE - 1) / TILE;
     for (long long i = blockIdx.x; i < copy.count; i += gridDim.x) {

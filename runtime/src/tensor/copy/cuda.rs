@@ -1,6 +1,7 @@
 //! The layout copy on a GPU.
 
 use super::{Axis, Plan};
+use crate::call::checks::NO_RECORD;
 use crate::cuda::{CudaError, Gpu, SourceKey};
 use crate::rank::MAX_RANK;
 
@@ -32,10 +33,12 @@ pub(super) fn source(element_bytes: usize) -> String {
     format!("#define WORD {word}\n{TEMPLATE}")
 }
 
+/// It does nothing if `record` comes to hold a failed check.
+///
 /// # Safety
 /// As for [`super::copy`].
-pub(super) unsafe fn copy(gpu: &Gpu, mut plan: Plan) -> Result<(), CudaError> {
-    if let [Axis { size, to: 1, from: 1 }] = plan.axes[..] {
+pub(super) unsafe fn copy(gpu: &Gpu, mut plan: Plan, record: [u64; 2]) -> Result<(), CudaError> {
+    if let (&[Axis { size, to: 1, from: 1 }], NO_RECORD) = (&plan.axes[..], record) {
         // SAFETY: both sides are one run of that many elements.
         return unsafe { gpu.copy(plan.to, plan.from, size * plan.element_bytes) };
     }
@@ -51,9 +54,10 @@ pub(super) unsafe fn copy(gpu: &Gpu, mut plan: Plan) -> Result<(), CudaError> {
         ("copy_strided", plan.count(), plan.count().div_ceil(BLOCK as usize), [BLOCK, 1, 1])
     };
 
-    let mut words = [0; 4 + 3 * MAX_RANK];
-    words[..4].copy_from_slice(&[plan.to, plan.from, count as u64, plan.axes.len() as u64]);
-    for (words, axis) in words[4..].chunks_mut(3).zip(plan.axes.iter().rev()) {
+    let mut words = [0; 6 + 3 * MAX_RANK];
+    words[..2].copy_from_slice(&record);
+    words[2..6].copy_from_slice(&[plan.to, plan.from, count as u64, plan.axes.len() as u64]);
+    for (words, axis) in words[6..].chunks_mut(3).zip(plan.axes.iter().rev()) {
         words.copy_from_slice(&[axis.size as u64, axis.to as u64, axis.from as u64]);
     }
     let key = SourceKey::new(TEMPLATE, plan.element_bytes as u64);

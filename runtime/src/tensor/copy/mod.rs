@@ -9,6 +9,7 @@ pub(crate) use cuda::sources as cuda_sources;
 use smallvec::SmallVec;
 
 use super::layout::Layout;
+use crate::call::checks;
 use crate::device::Device;
 use crate::error::Result;
 use crate::rank::MAX_RANK;
@@ -92,11 +93,30 @@ pub(crate) unsafe fn copy(
     // SAFETY: the plan covers exactly the elements that the caller vouches for.
     unsafe {
         match device.gpu() {
-            Some(gpu) => cuda::copy(gpu, plan)?,
+            Some(gpu) => cuda::copy(gpu, plan, checks::NO_RECORD)?,
             None => cpu::copy(plan),
         }
     }
     Ok(())
+}
+
+/// A [`copy`] over values that must stay if a deferred check has failed.
+///
+/// # Safety
+/// As for that.
+pub(super) unsafe fn replace(
+    device: &Device,
+    to: (u64, &Layout),
+    from: (u64, &Layout),
+    element_bytes: usize,
+) -> Result<()> {
+    let Some(gpu) = device.gpu().filter(|_| to.1.count() > 0) else {
+        // SAFETY: the caller's promise.
+        return unsafe { copy(device, to, from, element_bytes) };
+    };
+    let plan = Plan::new(to, from, element_bytes);
+    // SAFETY: the plan covers exactly the elements that the caller vouches for.
+    checks::enlist(device, None, |record| Ok(unsafe { cuda::copy(gpu, plan, record) }?))
 }
 
 /// # Safety

@@ -171,14 +171,21 @@ impl Gpu {
         })
     }
 
-    /// Queues a copy from the host. The driver stages it, so `from` is free again on return.
+    /// Queues a copy from the host. `from` is free again on return.
     ///
     /// # Safety
-    /// `to` has room for `from`, which is ordinary memory, not page-locked.
+    /// `to` has room for `from`.
     pub(crate) unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<(), CudaError> {
-        // SAFETY: the caller vouches for both sides.
+        // The simulator has neither graphs nor page-locked memory.
+        let is_real = self.stream.context.driver == Driver::Real;
+        // SAFETY: the stream is live, and the caller vouches for `to`.
         self.transfer("copy to the device", from.len(), |stream| unsafe {
-            result::memcpy_htod_async(to, from, stream)
+            // A graph would keep the address of `from`, and read what lies there at each replay.
+            if is_real && is_capturing(stream)? {
+                return Err(DriverError(sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
+            }
+            result::memcpy_htod_async(to, from, stream)?;
+            if is_real && !is_pageable(from) { result::stream::synchronize(stream) } else { Ok(()) }
         })
     }
 
@@ -277,6 +284,28 @@ impl Gpu {
     ) -> Result<(), CudaError> {
         if bytes == 0 { Ok(()) } else { self.call(action, calls) }
     }
+}
+
+/// # Safety
+/// The stream is live.
+unsafe fn is_capturing(stream: sys::CUstream) -> Result<bool, DriverError> {
+    use sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE as NONE;
+
+    let mut status = NONE;
+    // SAFETY: the caller vouches for the stream, and the status is writable.
+    unsafe { sys::cuStreamIsCapturing(stream, &mut status) }.result()?;
+    Ok(status != NONE)
+}
+
+/// The driver stages ordinary memory before an asynchronous copy returns. Page-locked and managed
+/// memory, which a caller's slice may be too, it reads only when the stream gets there.
+fn is_pageable(bytes: &[u8]) -> bool {
+    let (mut which, mut kind) = (sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0_u32);
+    let mut answer = (&raw mut kind).cast();
+    // SAFETY: the attribute is a 32-bit integer. It stays 0 for memory that the driver does not know.
+    let _ =
+        unsafe { sys::cuPointerGetAttributes(1, &mut which, &mut answer, bytes.as_ptr() as u64) };
+    kind == 0
 }
 
 impl fmt::Debug for Gpu {

@@ -44,10 +44,8 @@ impl Context {
     pub(super) fn get(driver: Driver, index: usize) -> Result<&'static Self, CudaError> {
         static OPEN: Mutex<Vec<&Context>> = Mutex::new(Vec::new());
         let count = device_count(driver)?;
-        if index >= count {
-            return Err(CudaError::NoSuchDevice { index, count });
-        }
-        let ordinal = driver::ordinal(driver, index);
+        let ordinal = i32::try_from(index).ok().filter(|_| index < count);
+        let ordinal = ordinal.ok_or(CudaError::NoSuchDevice { index, count })?;
         let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(context) = open.iter().find(|c| (c.driver, c.ordinal) == (driver, ordinal)) {
             return Ok(context);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 pub use super::context::Properties;
 use super::disk_cache::{self, DiskCache};
-use super::driver::{self, Driver};
+use super::driver::Driver;
 use super::error::CudaError;
 use super::{context, nvrtc};
 
@@ -35,8 +35,7 @@ fn devices() -> Result<Vec<Properties>, CudaError> {
         let advice = "the CUDA driver finds no GPU: check `nvidia-smi` and CUDA_VISIBLE_DEVICES";
         return Err(CudaError::Unavailable(advice.to_owned()));
     }
-    let describe = |index| context::properties(driver::ordinal(Driver::Real, index));
-    let devices: Result<_, _> = (0..count).map(describe).collect();
+    let devices: Result<_, _> = (0..).take(count).map(context::properties).collect();
     devices.map_err(|error| CudaError::from_driver(Driver::Real, "describe a device", error))
 }
 

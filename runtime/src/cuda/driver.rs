@@ -8,6 +8,8 @@ use std::sync::{Mutex, PoisonError};
 
 use libloading::Library;
 
+pub(super) use sim::fault_text;
+
 /// What answers the driver calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Driver {
@@ -31,8 +33,10 @@ const NEWEST_SYMBOLS: [&str; 4] = [
 const ERROR_STUB_LIBRARY: c_int = 34;
 const ERROR_NO_DEVICE: c_int = 100;
 
-const SIMULATOR_IN_USE: &str = "this process already uses the simulator, and NVIDIA's driver cannot share a process \
-                                with it: run the GPU work in a process of its own";
+const SIMULATOR_IN_USE: &str = "this process already uses the simulator, and NVIDIA's driver \
+    cannot share a process with it: run the GPU work in a process of its own";
+const GPU_IN_USE: &str = "this process already uses NVIDIA's driver, and the simulator cannot \
+    share a process with it: run the simulated work in a process of its own";
 
 static LOADED: Mutex<Option<Driver>> = Mutex::new(None);
 
@@ -65,11 +69,7 @@ pub(crate) fn load(driver: Driver) -> Result<(), String> {
     let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
     match (*loaded, driver) {
         (Some(Driver::Real), Driver::Real) | (Some(Driver::Sim), Driver::Sim) => return Ok(()),
-        (Some(Driver::Real), Driver::Sim) => {
-            return Err("this process already uses NVIDIA's driver, and the simulator cannot share a process with it: \
-                        run the simulated work in a process of its own"
-                .into());
-        }
+        (Some(Driver::Real), Driver::Sim) => return Err(GPU_IN_USE.into()),
         (Some(Driver::Sim), Driver::Real) => {
             // A missing driver is the more useful thing to hear, and does not depend on the order of the calls.
             open_real()?;
@@ -84,30 +84,20 @@ pub(crate) fn load(driver: Driver) -> Result<(), String> {
 
 /// The major version of CUDA that NVIDIA's driver is for, if that is in use.
 pub(super) fn cuda_generation() -> Option<u32> {
-    let loaded = *LOADED.lock().unwrap_or_else(PoisonError::into_inner);
-    loaded.filter(|&driver| driver == Driver::Real)?;
+    loaded().filter(|&driver| driver == Driver::Real)?;
     let mut version = 0;
     // SAFETY: the driver is loaded, and `version` is writable.
     unsafe { cudarc::driver::sys::cuDriverGetVersion(&mut version) }.result().ok()?;
     u32::try_from(version / 1000).ok()
 }
 
-/// The ordinal to hand to `cuDeviceGet` for `driver`'s device `index`. One too large to exist stays too large.
-pub(crate) fn ordinal(_driver: Driver, index: usize) -> i32 {
-    i32::try_from(index).unwrap_or(i32::MAX)
-}
-
-/// The simulator's account of the calling thread's last driver error.
-pub(crate) fn fault_text() -> Option<String> {
-    sim::fault_text()
-}
-
 fn open_real() -> Result<Library, String> {
     // SAFETY: NVIDIA's driver has no initialiser with preconditions.
     unsafe { Library::new(REAL_LIBRARY) }.map_err(|_| {
         format!(
-            "no NVIDIA driver: {REAL_LIBRARY} could not be loaded. Install the driver from your distribution or \
-             nvidia.com; in a container, pass the GPU through (`docker run --gpus all`)"
+            "no NVIDIA driver: {REAL_LIBRARY} could not be loaded. Install the driver from your \
+             distribution or nvidia.com; in a container, pass the GPU through \
+             (`docker run --gpus all`)"
         )
     })
 }
@@ -126,18 +116,22 @@ fn load_real() -> Result<(), String> {
     let init = unsafe { library.get::<unsafe extern "C" fn(c_uint) -> c_int>("cuInit") }
         .map_err(|_| format!("{REAL_LIBRARY} is not an NVIDIA driver: it lacks cuInit"))?;
     // SAFETY: `cuInit` may be called at any time, with zero flags.
-    let status = unsafe { init(0) };
+    let mut status = unsafe { init(0) };
     // The driver may have started threads, so it is never unloaded.
     std::mem::forget(library);
+    if status == 0 {
+        // cudarc tries the bare name first, and may find a stub though the driver is there.
+        status = cudarc::driver::result::init().map_or_else(|error| error.0 as c_int, |()| 0);
+    }
     match status {
         0 if sim::answers_calls() => Err(SIMULATOR_IN_USE.into()),
         0 => Ok(()),
         ERROR_NO_DEVICE => {
             Err("the NVIDIA driver sees no GPU: check `nvidia-smi` and CUDA_VISIBLE_DEVICES".into())
         }
-        ERROR_STUB_LIBRARY => Err(format!(
-            "{REAL_LIBRARY} is the toolkit's stub, not a driver: take `stubs` off the library path"
-        )),
+        ERROR_STUB_LIBRARY => {
+            Err("libcuda is the toolkit's stub: take `stubs` off the library path".into())
+        }
         _ => Err(format!(
             "the NVIDIA driver failed to start (cuInit gave error {status}): check `nvidia-smi`"
         )),
@@ -152,10 +146,7 @@ mod sim {
         if !super::is_simulated() {
             opsmith_sim::install()?;
         }
-        match answers_calls() {
-            true => Ok(()),
-            false => Err("the simulator is unavailable: other code in this process already uses NVIDIA's driver".into()),
-        }
+        if answers_calls() { Ok(()) } else { Err(super::GPU_IN_USE.into()) }
     }
 
     /// Whether cudarc is bound to the simulator. Other code in the process may have decided that, either way.
@@ -165,7 +156,8 @@ mod sim {
         name.is_ok_and(|name| name == opsmith_sim::DEVICE_NAME)
     }
 
-    pub(super) fn fault_text() -> Option<String> {
+    /// The simulator's account of the calling thread's last driver error.
+    pub(crate) fn fault_text() -> Option<String> {
         opsmith_sim::last_error()
     }
 }
@@ -183,7 +175,7 @@ mod sim {
         false
     }
 
-    pub(super) fn fault_text() -> Option<String> {
+    pub(crate) fn fault_text() -> Option<String> {
         None
     }
 }

@@ -258,31 +258,19 @@ impl Record {
     }
 }
 
-#[cfg(all(test, feature = "sim"))]
+#[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Tensor, s};
 
-    /// A framework's backward does so, through [`settle_all_threads`].
+    /// A framework's backward would, through [`settle_all_threads`].
     #[test]
-    fn another_thread_may_settle_a_scope_while_it_launches() {
-        let sim = Device::sim().unwrap();
-        let mut x = Tensor::<i32, _>::zeros([4], &sim).unwrap();
-        let (index, one) = (Tensor::full(2, [1], &sim).unwrap(), Tensor::ones([1], &sim).unwrap());
-        let outcome = defer_checks(|| {
-            let (scope, is_done) = (deferred_scope().unwrap(), AtomicBool::new(false));
-            std::thread::scope(|threads| {
-                threads.spawn(|| {
-                    while !is_done.load(Ordering::Relaxed) && scope.settle().is_ok() {
-                        std::thread::yield_now();
-                    }
-                });
-                let outcome = (0..500).try_for_each(|_| x.assign_indexed(s![], &index, &one));
-                is_done.store(true, Ordering::Relaxed);
-                outcome
-            })
-        });
-        outcome.unwrap();
-        assert_eq!(x.to_vec().unwrap(), [0, 0, 1, 0]);
+    fn no_other_thread_can_settle_a_scope_during_a_launch() {
+        let mut is_locked = false;
+        let launch = |_| {
+            is_locked = deferred_scope().unwrap().state.try_lock().is_err();
+            Ok(())
+        };
+        defer_checks(|| enlist(&Device::cpu(), None, launch)).unwrap();
+        assert!(is_locked);
     }
 }

@@ -175,10 +175,11 @@ impl<'a> Trial<'a> {
                 }
             };
         }
-        // A type that no tensor has is an attribute.
+        // A type that no given tensor has is an attribute.
         for (at, param) in self.signature.type_params.iter().enumerate() {
             let ty = ir::Ty::Param(at);
-            if self.signature.tensors().all(|(_, tensor)| tensor.ty != ty) {
+            let mut tensors = self.signature.tensors();
+            if tensors.all(|(param, tensor)| tensor.ty != ty || case.arguments[param].is_empty()) {
                 arguments =
                     arguments.attribute(&param.name.to_string().to_lowercase(), self.dtype(ty));
             }

@@ -111,6 +111,11 @@ fn random_samplers_keep_their_meaning() {
     }
 }
 
+#[test]
+fn random_movers_keep_their_meaning() {
+    check_random(generate::movers::op, "0..40");
+}
+
 fn check_random(op: fn(u64) -> String, usual_seeds: &str) -> Tally {
     let seeds = std::env::var("OPSMITH_FUZZ_SEEDS").unwrap_or_else(|_| usual_seeds.to_owned());
     let (start, end) = seeds.split_once("..").expect("a range, such as 0..5000");

@@ -25,7 +25,11 @@ fn main() {
     let library = Library::parse(generate::CALLEES);
     let (mut ops, mut table) = (String::new(), String::new());
     for seed in seed(1)..seed(2) {
-        let mut op = if seed % 5 == 1 { generate::samplers::op(seed) } else { generate::op(seed) };
+        let mut op = match seed % 5 {
+            1 => generate::samplers::op(seed),
+            3 => generate::movers::op(seed),
+            _ => generate::op(seed),
+        };
         let (func, _, without_gradient) = match compare::compiled(&library.link(&op)) {
             Err(failure) if failure.detail == compare::DIVIDES_BY_ZERO => continue,
             Err(failure) => panic!("{}: {}\n{op}", failure.kind, failure.detail),
@@ -37,7 +41,7 @@ fn main() {
                 op = op.replacen(&plain, &marked, 1);
             }
         }
-        // Each op is compiled for one type. Both generators take their own turns from the seed.
+        // Each op is compiled for one type. The generators take their own turns from the seed.
         let float = random::Random::new(!seed).pick(&[DType::F32, DType::F64]);
         let (name, mask, source) = (&func.signature.name, 1 << float as usize, library.link(&op));
         table += &format!("({seed}, {name}::narrowed::<{mask}>, DType::{float:?}, {source:?}),\n");

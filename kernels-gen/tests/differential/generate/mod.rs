@@ -3,6 +3,7 @@
 //! An op is written from its result inwards, and gets a parameter whenever its body wants one.
 
 mod loops;
+pub mod movers;
 mod products;
 pub mod samplers;
 mod scalars;

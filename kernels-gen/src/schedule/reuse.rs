@@ -244,6 +244,17 @@ fn plain_copy(func: &Func, nest: &Nest) -> Option<(BufferId, BufferId)> {
         .then_some((from, store.buffer))
 }
 
+/// Whether a load of a `&mut` parameter follows a store of its new value.
+pub fn reads_after_update(func: &Func, block: &[Stmt]) -> bool {
+    let mut updated = Vec::new();
+    any_stmt(block, &mut |stmt| {
+        if let Some(Role::Output(output)) = stmt.written().map(|buffer| func[buffer].role) {
+            updated.extend(func.signature.outputs[output].updates.map(Role::Input));
+        }
+        stmt.read().is_some_and(|buffer| updated.contains(&func[buffer].role))
+    })
+}
+
 /// Whether each element of `from` is read only by the position that then stores it in `to`.
 fn updates_each_element(nest: &Nest, from: BufferId, to: BufferId) -> bool {
     let (mut indices, mut is_stored, mut is_safe) = (Vec::new(), false, true);

@@ -108,3 +108,16 @@ fn sample_if_given(
 fn picks_in_front(x: Tensor<f32, C, D, [B]>, at: Tensor<i64, M>) -> Tensor<f32, M, C, [B]> {
     tensor(|m: M, c: C, b: B| x[[c, wrap(at[m], D), b]])
 }
+
+// In the variant that does not grow, only the result needs the old value, which the update overwrites.
+#[op]
+fn grow_or_reset(
+    p: &mut Tensor<f64, N>,
+    fresh: Tensor<f64, N>,
+    grows: bool,
+    reports: bool,
+) -> Tensor<f64, N> {
+    let old = p;
+    *p = tensor(|n: N| if grows { old[n].exp() } else { fresh[n] });
+    tensor(|n: N| if reports { old[n].sin() } else { 0.0 })
+}

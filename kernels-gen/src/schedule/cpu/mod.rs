@@ -31,7 +31,7 @@ pub use lanes::LONGEST_ROW;
 
 use super::analysis::owners;
 use super::blocks::{block_of, each_block};
-use super::{on_host, unit};
+use super::{on_host, reuse, unit};
 use crate::ir::{Block, BufferId, Extent, Func, Prim, Stmt, Value};
 use crate::plan::{Argument, Nest, Step};
 use crate::simplify::{Stage, number, sink};
@@ -154,6 +154,10 @@ fn plainly(func: &mut Func, nest: &Nest) -> Vec<Step> {
 fn hoist(func: &mut Func, nest: &Nest) -> Kernel {
     let mut block = number(func, nest.to_block(), Stage::Scheduled);
     sink(&mut block, &[]);
+    // An input that is updated in place is gone after the store, so its loads may not sink past that.
+    if reuse::reads_after_update(func, &block) {
+        block = number(func, nest.to_block(), Stage::Scheduled);
+    }
     let mut kernel = Kernel { grid: nest.grid.clone(), ..Kernel::default() };
     for (depth, &(var, _)) in nest.grid.iter().enumerate() {
         let Some(Stmt::For(each)) =

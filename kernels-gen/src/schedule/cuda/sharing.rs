@@ -115,8 +115,12 @@ pub fn add_barriers(func: &Func, facts: &Facts, kernel: &mut Kernel) {
         // In lockstep, a team with no row would read locals and states that it never filled.
         let shares_locals =
             !kernel.states.is_empty() || kernel.scratch.values().any(|&owner| owner == Owner::Team);
+        // Outside its sweeps it would also read what the team of the last row is overwriting.
+        let mut changing = kernel.mutable.iter().filter_map(|it| uses.of.get(it)).flatten();
+        let races = changing.any(|found| found.write.is_none() && found.sweep.is_none());
         kernel.lockstep = !kernel.has_checks()
             && !shares_locals
+            && !races
             && keeps_step(facts, &kernel.body)
             && stays_in_range(facts, &kernel.body, false);
     }

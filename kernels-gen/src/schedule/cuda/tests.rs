@@ -54,6 +54,16 @@ fn a_team_without_a_row_never_reads_at_its_fold_of_nothing() {
 }
 
 #[test]
+fn a_team_without_a_row_never_reads_what_is_updated_in_place() {
+    let op = compiled(
+        "fn f(peak: &mut Tensor<f32, N>, x: Tensor<f32, N, D>) {
+            *peak = tensor(|n: N| 0.5 * peak[n] + max(|d: D| x[[n, d]]));
+        }",
+    );
+    assert!(is_free_with(&op.forward, |op| matches!(op, Op::Load { .. })));
+}
+
+#[test]
 fn a_read_at_the_winner_keeps_teams_in_step() {
     let op = compiled(
         "fn f(#[no_grad] x: Tensor<f32, D, C>, y: Tensor<i64, D, C>) -> Tensor<i64, C> {

@@ -12,8 +12,13 @@ use quote::quote;
 
 use self::names::Names;
 use crate::ir::{Func, Ty, Value};
-use crate::plan::Argument;
+use crate::plan::{Argument, STRETCH_WORDS};
 use crate::schedule::cuda::{Kernel, Launch, MOST_THREADS, use_counts};
+
+/// The most bytes of a kernel's arguments before CUDA 12.1, and since.
+const ARGUMENT_BYTES: [usize; 2] = [4096, 32764];
+/// The words of the prelude's `op::Launch`, which come first.
+const LAUNCH_WORDS: usize = 2;
 
 /// A constant expression of the runtime's `CudaKernel`.
 pub fn kernel(func: &Func, launch: &Launch) -> TokenStream {
@@ -148,6 +153,30 @@ impl Writer<'_> {
         }
         self.depth -= 1;
         self.line("};");
+        self.assert_room();
         (fields, conversions)
+    }
+
+    /// Says what to do about arguments that may not fit, where the assembler would only count bytes.
+    fn assert_room(&mut self) {
+        let words = |argument: &Argument| match argument {
+            Argument::Stretch { .. } => STRETCH_WORDS,
+            _ => 1,
+        };
+        let bytes = 8 * (LAUNCH_WORDS + self.launch.arguments.iter().map(words).sum::<usize>());
+        let [old, new] = ARGUMENT_BYTES;
+        let (test, limit) = if bytes > new {
+            ("false", format!("CUDA allows {new}"))
+        } else if bytes > old {
+            let is_new = "__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201";
+            (is_new, format!("CUDA before 12.1 allows {old}"))
+        } else {
+            return;
+        };
+        let (name, each) = (&self.func.signature.name, 8 * STRETCH_WORDS);
+        self.line(format!(
+            "static_assert({test}, \"a kernel of `{name}` has {bytes} bytes of arguments, but \
+             {limit}. Each broadcast group of an input takes {each}, so split the op\");"
+        ));
     }
 }

@@ -130,3 +130,23 @@ fn rows_that_overlap_are_added_to_atomically() {
     );
     assert!(kernels(&op.backward.unwrap().steps).into_iter().any(Kernel::has_atomics));
 }
+
+#[test]
+fn arguments_that_older_toolkits_refuse_are_explained() {
+    let text_with = |count: usize| {
+        let each = |spell: fn(usize) -> String| (0..count).map(spell).collect::<Vec<_>>();
+        let params = each(|at| format!("#[no_grad] x{at}: Tensor<f32, Broadcast<[G]>>")).join(",");
+        let total = each(|at| format!("x{at}[g]")).join("+");
+        let op =
+            compiled(&format!("fn f({params}) -> Tensor<f32, [G]> {{ tensor(|g: G| {total}) }}"));
+        let mut text = String::new();
+        op.forward.walk(|step| {
+            if let Step::Cuda(launch) = step {
+                text += &crate::emit::cuda::text(&op.forward.func, launch);
+            }
+        });
+        text
+    };
+    assert!(!text_with(20).contains("static_assert"));
+    assert!(text_with(30).contains("bytes of arguments, but CUDA before 12.1 allows 4096"));
+}

@@ -79,5 +79,6 @@ ops! {
 ops! {
     scheduled, "../../kernels-gen/tests/differential/schedules.rs":
     resize_rows, overlaps, binned_loss, correlate, gated_taps, gated_halves, add_rows, ranked,
-    lagged_rows, sum_of_none, sum_of_last, sample_if_given, picks_in_front,
+    lagged_rows, sum_of_none, sum_of_last, sample_if_given, picks_in_front, grow_or_reset,
+    narrow_integers,
 }

@@ -193,6 +193,8 @@ impl<'a> Trial<'a> {
             (_, ir::DType::F32) => DType::F32,
             (_, ir::DType::F64) => DType::F64,
             (_, ir::DType::I64) => DType::I64,
+            (_, ir::DType::I32) => DType::I32,
+            (_, ir::DType::U8) => DType::U8,
             (_, ir::DType::Bool) => DType::Bool,
             (_, other) => panic!("no op under test takes {other:?}"),
         }
@@ -237,6 +239,8 @@ fn tensor(scalars: &[Scalar], dtype: DType, shape: &[usize], device: &Device) ->
     let bytes = scalars.iter().flat_map(|scalar| match dtype {
         DType::F32 => (scalar.float() as f32).to_ne_bytes().to_vec(),
         DType::F64 => scalar.float().to_ne_bytes().to_vec(),
+        DType::I32 => (scalar.int() as i32).to_ne_bytes().to_vec(),
+        DType::U8 => vec![scalar.int() as u8],
         DType::Bool => vec![scalar.truth().into()],
         _ => scalar.int().to_ne_bytes().to_vec(),
     });
@@ -247,6 +251,8 @@ fn elements(tensor: &DynTensor) -> Result<Vec<Scalar>, String> {
     let scalar = |bytes: &[u8]| match tensor.dtype() {
         DType::F32 => Scalar::Float(f32::from_ne_bytes(bytes.try_into().unwrap()).into(), None),
         DType::F64 => Scalar::Float(f64::from_ne_bytes(bytes.try_into().unwrap()), None),
+        DType::I32 => Scalar::Int(i32::from_ne_bytes(bytes.try_into().unwrap()).into()),
+        DType::U8 => Scalar::Int(bytes[0].into()),
         DType::Bool => Scalar::Bool(bytes[0] != 0),
         _ => Scalar::Int(i64::from_ne_bytes(bytes.try_into().unwrap())),
     };

@@ -121,3 +121,13 @@ fn grow_or_reset(
     *p = tensor(|n: N| if grows { old[n].exp() } else { fresh[n] });
     tensor(|n: N| if reports { old[n].sin() } else { 0.0 })
 }
+
+// Narrow integers wrap, and so do the counts of their shifts, in every lane.
+#[op]
+fn narrow_integers(words: Tensor<i32, N>, bytes: Tensor<u8, N>) -> (Tensor<i32, N>, Tensor<u8, N>) {
+    tensor(|n: N| {
+        let (word, byte) = (words[n], bytes[n]);
+        let mixed = ((word * 1_103_515_245) << (word * 13)) ^ (i32::MIN >> (word + 31));
+        (mixed + i32::MIN / (word | 1), ((byte * 201) << (byte + 6)) - (byte >> 1))
+    })
+}

@@ -1,4 +1,3 @@
-use super::modules::Function;
 use super::*;
 
 #[test]
@@ -35,6 +34,7 @@ mod simulated {
     use std::thread;
 
     use super::*;
+    use crate::cuda::modules::Function;
 
     static FILL: &str = r#"
     struct Fill { unsigned char* out; unsigned long long first; };

@@ -308,3 +308,19 @@ fn size_behind_a_guard(xs: &[Tensor<f32, Each<H>>; L], w: Tensor<f32, M>) -> Ten
 fn member_behind_a_guard(x: Tensor<f32, [G]>, w: Tensor<f32, M>) -> Tensor<f32, M> {
     tensor(|m: M| w[m] * G::SIZES.get([m as i64]).unwrap_or(1) as f32 + sum(|g: G| x[g]))
 }
+
+#[op]
+fn scale_backward(#[no_grad] x: Tensor<f32, D>, #[no_grad] y: Tensor<f32, D>, dy: Tensor<f32, D>, by: f32) -> Tensor<f32, D> {
+    tensor(|d: D| dy[d] * by)
+}
+
+#[op(backward = scale_backward)]
+fn scaled_by(x: Tensor<f32, D>, by: f32) -> Tensor<f32, D> {
+    tensor(|d: D| x[d] * by)
+}
+
+/// A custom backward gives a scalar no gradient, so that comes from the body.
+#[op]
+fn scalar_of_a_custom_backward(x: Tensor<f32, N>) -> Tensor<f32, N> {
+    scaled_by(x, sum(|n: N| x[n]))
+}

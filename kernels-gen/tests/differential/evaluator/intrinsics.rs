@@ -77,7 +77,8 @@ impl Machine<'_> {
                     self.put(gradient(buffer), &[seeds]);
                 }
                 self.scope(|this| this.block(&custom.backward))?;
-                let mut terms = Vec::new();
+                // The body has given it the tangent that comes through the scalar arguments.
+                let mut terms = vec![(*scalar, 1.0)];
                 for &input in &inputs {
                     let slopes = self.elements(gradient(input))?.concat().into_iter();
                     let input = self.elements(self.slot(input))?.concat().into_iter();

@@ -161,6 +161,7 @@ impl Checker {
     pub(super) fn run(&mut self, definition: &Definition, arguments: Vec<Val>) -> Result<Outcome> {
         self.frame.start = self.nesting;
         self.frame.has_self = definition.has_self;
+        self.frame.result_axes = definition.result.axis_names();
         let has_backward = definition.kind == Kind::Op && definition.gradient.is_some();
         let mut passed = Vec::new();
         for (param, argument) in definition.params.iter().zip(arguments) {

@@ -143,6 +143,10 @@ struct Frame {
     name: String,
     types: HashMap<String, Type>,
     axes: HashMap<String, Dim>,
+    /// The axes that a `let` named, and whether its block has ended. Another may then take the name.
+    let_axes: HashMap<String, bool>,
+    /// The names in the result, each of which means one axis throughout.
+    result_axes: Vec<String>,
     /// The caller's axes that each group stands for.
     members: HashMap<String, Vec<Dim>>,
     /// The `Each` axes that stand for ordinary axes of the caller.

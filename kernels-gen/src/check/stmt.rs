@@ -13,13 +13,36 @@ use crate::parse::{AxisForm, BodyMacro, Requirement, TypeForm, bail, bare_name, 
 impl Checker {
     /// A block. `return` may leave it if it is a function's or a closure's whole body.
     pub(super) fn block(&mut self, block: &syn::Block, is_body: bool) -> Result<Val> {
-        let outer_axes: Vec<_> = self.frame.axes.keys().cloned().collect();
+        let names = self.frame.axes.keys().filter(|name| !self.has_ended(name));
+        let outer_axes: Vec<_> = names.cloned().collect();
         let value = self.in_scope(self.scope.clone(), |this| {
             this.declare_items(&block.stmts)?;
             this.statements(&block.stmts, is_body)
         })?;
         self.frame.axes.retain(|name, dim| dim.is_fixed() || outer_axes.contains(name));
+        for (name, has_ended) in &mut self.frame.let_axes {
+            *has_ended = !outer_axes.contains(name);
+        }
+        self.frame.let_axes.retain(|name, _| self.frame.axes.contains_key(name));
         Ok(value)
+    }
+
+    fn has_ended(&self, axis: &str) -> bool {
+        self.frame.let_axes.get(axis) == Some(&true)
+    }
+
+    /// Frees the names in the type of a `let` that only a block which has ended gave an axis. Else
+    /// the steps of a loop, or two arms, would have to agree on a size that is each one's own.
+    fn claim_axes(&mut self, pattern: &Pat) -> Result<()> {
+        let Pat::Type(typed) = pattern else { return Ok(()) };
+        for name in TypeForm::parse(&typed.ty)?.axis_names() {
+            let is_free = self.has_ended(&name) || !self.frame.axes.contains_key(&name);
+            if is_free && !self.frame.result_axes.contains(&name) {
+                self.frame.axes.remove(&name);
+                self.frame.let_axes.insert(name, false);
+            }
+        }
+        Ok(())
     }
 
     /// Evaluates the `const`s of a block, which all of its statements see.
@@ -111,17 +134,20 @@ impl Checker {
             }
             _ => self.expr(init)?,
         };
-        match value {
-            Val::Never => Ok(value),
-            _ => self.bind(&local.pat, value, init).map(|()| Val::UNIT),
+        if let Val::Never = value {
+            return Ok(value);
         }
+        self.claim_axes(&local.pat)?;
+        self.bind(&local.pat, value, init).map(|()| Val::UNIT)
     }
 
     /// The `K` of `name: Tensor<i64, K>`, if it has a size already.
     fn annotated_axis(&self, pattern: &Pat) -> Option<Dim> {
         let Pat::Type(typed) = pattern else { return None };
         match &TypeForm::parse(&typed.ty).ok()?.tensor()?.axes[..] {
-            [AxisForm::Named(name)] => self.defined_axis(name),
+            [AxisForm::Named(name)] if !self.has_ended(&name.to_string()) => {
+                self.defined_axis(name)
+            }
             _ => None,
         }
     }

@@ -90,6 +90,18 @@ impl TypeForm {
         }
     }
 
+    /// The single axes that its tensors name.
+    pub fn axis_names(&self) -> Vec<String> {
+        if let Form::Tuple(items) = &self.form {
+            return items.iter().flat_map(Self::axis_names).collect();
+        }
+        let name = |axis: &AxisForm| match axis {
+            AxisForm::Named(name) => Some(name.to_string()),
+            _ => None,
+        };
+        self.tensor().iter().flat_map(|tensor| &tensor.axes).filter_map(name).collect()
+    }
+
     /// The items of a tuple, or else the type itself.
     pub fn items(&self) -> &[TypeForm] {
         match &self.form {

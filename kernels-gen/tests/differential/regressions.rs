@@ -324,3 +324,24 @@ fn scaled_by(x: Tensor<f32, D>, by: f32) -> Tensor<f32, D> {
 fn scalar_of_a_custom_backward(x: Tensor<f32, N>) -> Tensor<f32, N> {
     scaled_by(x, sum(|n: N| x[n]))
 }
+
+#[op]
+fn every_kth(x: Tensor<f32, N>, k: usize) -> Tensor<f32, P> {
+    dim!(P = N / k);
+    tensor(|p: P| x[p * k])
+}
+
+/// Each step names an axis of its own `P`, and each block one of its own `K`.
+#[op]
+fn one_name_for_several_axes(x: Tensor<f32, N>) -> Tensor<f32> where N: NonEmpty {
+    let mut total = {
+        let kept: Tensor<i64, K> = filter(|n: N| n == 0);
+        sum(|k: K| x[kept[k]])
+    };
+    let kept: Tensor<i64, K> = filter(|n: N| n < 0);
+    for step in [1, 2] {
+        let level: Tensor<f32, P> = every_kth(x, step);
+        total += sum(|p: P| level[p].sin());
+    }
+    total + sum(|k: K| x[kept[k]])
+}

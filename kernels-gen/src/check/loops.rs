@@ -16,6 +16,8 @@ use crate::parse::{bail, ungrouped};
 /// A literal range of up to this many steps is unrolled, and a longer one within the budget of values.
 const SHORT_RANGE: i64 = 8;
 const UNROLLED_VALUES: usize = 1024;
+/// How many `Option`s that start as `None` a value may pass through, one in each step.
+const LONGEST_CHAIN: usize = 32;
 
 /// The hidden variables of the innermost loop.
 #[derive(Clone, Copy)]
@@ -249,12 +251,21 @@ impl Checker {
     ) -> Result<()> {
         let mut carried: BTreeMap<_, _> =
             known.iter().map(|&it| (it, self.variables.get(it).clone())).collect();
+        let mut chain = 0;
         loop {
             let (mark, work) = (self.variables.mark(), self.steps);
-            let (block, ()) =
+            let (block, outgrown) =
                 self.nested(|this| this.carrying(&carried, (range, steps), at, step))?;
             let assigned = self.variables.rewind(mark);
-            if assigned.len() == carried.len() {
+            chain += usize::from(!outgrown.is_empty());
+            if chain > LONGEST_CHAIN {
+                bail!(
+                    at,
+                    "an `Option` that this loop changes needs a value to start from, such as \
+                     `false.then_some(0.0)`"
+                );
+            }
+            if assigned.len() == carried.len() && outgrown.is_empty() {
                 assigned
                     .into_iter()
                     .for_each(|(variable, last)| self.variables.set(variable, last));
@@ -262,21 +273,23 @@ impl Checker {
                 return Ok(());
             }
             self.steps = work;
+            carried.extend(outgrown);
             assigned
                 .into_iter()
                 .for_each(|(variable, later)| _ = carried.entry(variable).or_insert(later));
         }
     }
 
-    /// `carried` has for each variable a value that some step gives it.
+    /// `carried` has for each variable a value that some step gives it. Returns a better one for
+    /// those that turn out to hold a `Some` where that has `None`; the loop is then of no use.
     fn carrying(
         &mut self,
         carried: &BTreeMap<usize, Val>,
         (range, mut steps): (Range, Steps),
         at: At,
         step: Step,
-    ) -> Result<()> {
-        let (mut setup, mut homes) = (Setup::default(), Vec::new());
+    ) -> Result<Vec<(usize, Val)>> {
+        let (mut setup, mut homes, mut outgrown) = (Setup::default(), Vec::new(), Vec::new());
         for (&variable, later) in carried {
             let start = self.variables.get(variable).clone();
             let first = setup.states.len();
@@ -305,7 +318,12 @@ impl Checker {
                 Ok::<_, syn::Error>(Some(this.flag(exits.stopped)).filter(|&stop| stop != never))
             })?;
             for (variable, home) in &homes {
-                this.leave(home, this.variables.get(*variable).clone(), at)?;
+                let value = this.variables.get(*variable).clone();
+                if home.has_room_for(&value) {
+                    this.leave(home, value, at)?;
+                } else {
+                    outgrown.push((*variable, value));
+                }
             }
             Ok(stop)
         });
@@ -326,7 +344,7 @@ impl Checker {
             stop,
         }));
         fetch_all(self);
-        Ok(())
+        Ok(outgrown)
     }
 }
 

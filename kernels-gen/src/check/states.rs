@@ -25,6 +25,21 @@ pub enum Home {
     Nothing,
 }
 
+impl Home {
+    /// Whether it has room for each `Option` of a value.
+    pub fn has_room_for(&self, value: &Val) -> bool {
+        match (self, value) {
+            (Self::Array(homes) | Self::Tuple(homes), Val::Array(items) | Val::Tuple(items)) => {
+                homes.iter().zip(items).all(|(home, item)| home.has_room_for(item))
+            }
+            (home, Val::Option(Optional::Some(value) | Optional::Maybe(_, value))) => {
+                matches!(home, Self::Option(homes) if homes[1].has_room_for(value))
+            }
+            _ => true,
+        }
+    }
+}
+
 /// What a loop does before its first step.
 #[derive(Default)]
 pub struct Setup {
@@ -140,10 +155,7 @@ impl Checker {
                 let value = self.agree(&model, value, at, "the value of this `Option`")?;
                 self.leave(&homes[1], value, at)
             }
-            _ => bail!(
-                at,
-                "an `Option` that this loop changes needs a value to start from, such as `false.then_some(0.0)`"
-            ),
+            (_, other) => bail!(at, "this loop changes an `Option` into {}", other.noun()),
         }
     }
 

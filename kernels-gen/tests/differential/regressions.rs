@@ -345,3 +345,15 @@ fn one_name_for_several_axes(x: Tensor<f32, N>) -> Tensor<f32> where N: NonEmpty
     }
     total + sum(|k: K| x[kept[k]])
 }
+
+/// Only the second evaluation of the step shows what `before` holds.
+#[op]
+fn chain_of_options(x: Tensor<f32, N>) -> Tensor<f32> {
+    let (mut last, mut before) = (None, None);
+    for n in 0..N {
+        before = last;
+        last = Some(x[n]);
+    }
+    require!(N > 1 && before.is_some());
+    last.unwrap_or(1.0) * before.unwrap_or(2.0)
+}

@@ -64,7 +64,11 @@ impl Checker {
         let Some((prim, need, assigns)) = primitive(binary.op) else {
             return self.short_circuit(binary, &what);
         };
-        let (left, right) = if assigns {
+        if matches!(prim, Prim::Eq | Prim::Ne) {
+            let sides = [self.expr(&binary.left)?, self.expr(&binary.right)?];
+            return self.equality(prim, sides, binary, &what).map(Val::from);
+        }
+        let (left, mut right) = if assigns {
             let right = self.operand(&binary.right, &what)?;
             (self.old_value(&binary.left, &what)?, right)
         } else {
@@ -76,6 +80,9 @@ impl Checker {
                 "`^` is the exclusive or; for a power, write `.powi(2)` or `.powf(y)`"
             );
         }
+        if matches!(prim, Prim::Shl | Prim::Shr) {
+            right = self.shift_distance(left, right);
+        }
         self.same_type(self.type_of(left), self.type_of(right), binary, &what)?;
         self.need(self.type_of(left), need, &binary.left, &what)?;
         let result = self.arithmetic(prim, left, right, &binary.right)?;
@@ -84,6 +91,56 @@ impl Checker {
         }
         self.assign(&binary.left, result.into(), binary)?;
         Ok(Val::UNIT)
+    }
+
+    /// `==` or `!=`, of scalars or item by item.
+    fn equality(
+        &mut self,
+        prim: Prim,
+        sides: [Val; 2],
+        binary: &syn::ExprBinary,
+        what: &str,
+    ) -> Result<Value> {
+        let is_array = |side: &Val| match side {
+            Val::Tensor(tensor) => !tensor.shape.is_empty() && Self::is_array_like(tensor),
+            other => matches!(other, Val::Array(_)),
+        };
+        let (left, right) = match sides {
+            [Val::Tuple(left), Val::Tuple(right)] => (left, right),
+            [left, right] if is_array(&left) && is_array(&right) => {
+                (self.as_array(left, &binary.left)?, self.as_array(right, &binary.right)?)
+            }
+            [left, right] => {
+                let left = self.scalar_operand(left, &binary.left, what)?;
+                let right = self.scalar_operand(right, &binary.right, what)?;
+                self.same_type(self.type_of(left), self.type_of(right), binary, what)?;
+                return Ok(self.prim(prim, [left, right]));
+            }
+        };
+        if left.len() != right.len() {
+            bail!(
+                binary,
+                "{what} has {} items on one side, but {} on the other",
+                left.len(),
+                right.len()
+            );
+        }
+        let joint = if prim == Prim::Eq { Prim::And } else { Prim::Or };
+        let mut holds = self.bool(prim == Prim::Eq);
+        for pair in left.into_iter().zip(right) {
+            let item = self.equality(prim, pair.into(), binary, what)?;
+            holds = self.prim(joint, [holds, item]);
+        }
+        Ok(holds)
+    }
+
+    /// As in Rust, a distance has any integer type, and `1 << bits` is no `u8` for `bits` being one.
+    fn shift_distance(&mut self, shifted: Value, distance: Value) -> Value {
+        let (ty, own) = (self.type_of(shifted), self.type_of(distance));
+        if !self.surely(own, Need::Integer) || own == Type::I64 && self.unify(ty, own) {
+            return distance;
+        }
+        self.cast(distance, ty)
     }
 
     /// The left side of `+=` and the like. The assignment evaluates its indices once more.

@@ -357,3 +357,16 @@ fn chain_of_options(x: Tensor<f32, N>) -> Tensor<f32> {
     require!(N > 1 && before.is_some());
     last.unwrap_or(1.0) * before.unwrap_or(2.0)
 }
+
+/// The type of a shift's distance is not that of its result.
+#[op]
+fn shifts_of_mixed_types(x: Tensor<u8, N>) -> Tensor<u8, N> where N: NonEmpty {
+    require!((1 << 8u8) as f32 == 256.0);
+    tensor(|n: N| x[n] << n)
+}
+
+#[op]
+fn equal_rows(cells: Tensor<i64, N, 2>) -> Tensor<i64, N> {
+    require!([1, 2] == [1, 2] && [1, 2] != [1, 3] && !((1, [0.5]) == (1, [1.5])));
+    tensor(|n: N| count(|m: N| cells[m] == cells[n]))
+}

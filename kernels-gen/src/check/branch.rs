@@ -45,7 +45,7 @@ impl Checker {
         let outer = self.scope.clone();
         let otherwise = |this: &mut Self| this.in_scope(outer.clone(), otherwise);
         match condition {
-            Expr::Let(opening) => self.if_let(opening, at, then, &otherwise),
+            Expr::Let(opening) => self.if_let((&opening.pat, &opening.expr), at, then, &otherwise),
             Expr::Binary(both) if matches!(both.op, syn::BinOp::And(_)) && has_let(condition) => {
                 let rest = |this: &mut Self| this.conditional(&both.right, at, then, &otherwise);
                 self.conditional(&both.left, at, &rest, &otherwise)
@@ -57,22 +57,31 @@ impl Checker {
         }
     }
 
-    fn if_let(&mut self, opening: &syn::ExprLet, at: At, then: Arm, otherwise: Arm) -> Result<Val> {
-        let pattern = match &*opening.pat {
+    pub(super) fn if_let(
+        &mut self,
+        (pattern, expr): (&Pat, &Expr),
+        at: At,
+        then: Arm,
+        otherwise: Arm,
+    ) -> Result<Val> {
+        let pattern = match pattern {
             Pat::TupleStruct(some) if some.path.is_ident("Some") && some.elems.len() == 1 => {
                 &some.elems[0]
             }
-            other => bail!(other, "the only pattern of an `if let` is `Some(..)`"),
+            other => bail!(
+                other,
+                "the only pattern that may fail is `Some(..)`; `a.zip(b)` makes one `Option` of two"
+            ),
         };
-        let option = match self.expr(&opening.expr)? {
+        let option = match self.expr(expr)? {
             Val::Option(option) => option,
             other => {
-                bail!(opening.expr, "`if let Some` opens an `Option`, but this is {}", other.noun())
+                bail!(expr, "`let Some` opens an `Option`, but this is {}", other.noun())
             }
         };
         let opened = |this: &mut Self, value| {
             this.in_scope(this.scope.clone(), |this| {
-                this.bind(pattern, value, &opening.expr)?;
+                this.bind(pattern, value, expr)?;
                 then(this)
             })
         };

@@ -360,7 +360,8 @@ fn missing_construct(expr: &Expr) -> syn::Error {
         }
         Expr::Return(it) => (
             &it.return_token,
-            "`return` can only end the body, or an `if` without `else` that stands directly in it",
+            "`return` can only end the body, or every arm of an `if` that stands directly in it; \
+             in a loop, keep the value in a variable and `break`",
         ),
         Expr::Try(it) => {
             (&it.question_token, "remove the `?`: inside an op, a call gives its result directly")

@@ -371,7 +371,10 @@ fn refuse_misplaced_exits(body: &syn::Block, label: Option<&syn::Label>) -> Resu
     }
     body.stmts.iter().try_for_each(|stmt| match stmt {
         syn::Stmt::Expr(expr, _) => statement(expr),
-        syn::Stmt::Local(local) => local.init.iter().try_for_each(|init| statement(&init.expr)),
+        syn::Stmt::Local(local) => local.init.iter().try_for_each(|init| match &init.diverge {
+            Some((_, exit)) => refuse_exits(&init.expr).and_then(|()| statement(exit)),
+            None => statement(&init.expr),
+        }),
         _ => Ok(()),
     })
 }

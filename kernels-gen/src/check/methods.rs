@@ -186,6 +186,31 @@ impl Checker {
             ("and_then", [map]) => {
                 self.open_option(option, call, |this, it| this.apply(map, name, vec![it]), none)
             }
+            ("filter", [test]) => {
+                let tested = |this: &mut Self, value: Val| {
+                    let passes = this.apply(test, name, vec![value.clone()])?;
+                    let passes = this.as_scalar(passes, test)?.value;
+                    this.expect(Type::BOOL, this.type_of(passes), test, "the test of `filter`")?;
+                    Ok(Val::Option(Optional::Maybe(passes, Box::new(value))))
+                };
+                self.open_option(option, call, tested, none)
+            }
+            ("or" | "zip", [other_expr]) => {
+                let other = match self.expr(other_expr)? {
+                    Val::Option(other) => other,
+                    it => {
+                        bail!(other_expr, "`{name}` takes an `Option`, but this is {}", it.noun())
+                    }
+                };
+                if name == "or" {
+                    let kept = |_: &mut Self, value| Ok(some(value));
+                    return self.open_option(option, call, kept, |_| Ok(Val::Option(other)));
+                }
+                let paired = |_: &mut Self, first| {
+                    Ok(Val::Option(other.map(|second| Val::Tuple(vec![first, second]))))
+                };
+                self.open_option(option, call, paired, none)
+            }
             _ => bail!(
                 call.method,
                 "an `Option` has no such method in an op; open it with `if let Some(..)`, \

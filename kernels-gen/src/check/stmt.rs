@@ -74,6 +74,15 @@ impl Checker {
             let (rest, skipping) = (&stmts[position + 1..], self.skipping());
             match stmt {
                 Stmt::Item(_) => {}
+                Stmt::Local(syn::Local {
+                    pat,
+                    init: Some(syn::LocalInit { expr, diverge: Some((_, exit)), .. }),
+                    ..
+                }) => {
+                    let rest = |this: &mut Self| this.statements(rest, is_body);
+                    let exit = |this: &mut Self| this.leave_by(exit, is_body);
+                    return self.if_let((pat, expr), pat, &rest, &exit);
+                }
                 Stmt::Local(local) => {
                     if let never @ Val::Never = self.local_statement(local)? {
                         return Ok(never);
@@ -84,12 +93,7 @@ impl Checker {
                     return exit.expr.as_ref().map_or(Ok(Val::UNIT), |value| self.expr(value));
                 }
                 Stmt::Expr(Expr::If(exit), _) if is_body && is_early_return(exit) => {
-                    return self.conditional(
-                        &exit.cond,
-                        &exit.if_token,
-                        &|this| this.block(&exit.then_branch, true),
-                        &|this| this.statements(rest, true),
-                    );
+                    return self.early_return(exit, rest);
                 }
                 Stmt::Expr(expr, None) if rest.is_empty() => return self.expr(expr),
                 Stmt::Expr(expr, _) => match self.expr(expr)? {
@@ -116,11 +120,30 @@ impl Checker {
         Ok(Val::UNIT)
     }
 
+    /// An `if` whose arms all return, and what runs if none does.
+    fn early_return(&mut self, exit: &syn::ExprIf, rest: &[Stmt]) -> Result<Val> {
+        let then = |this: &mut Self| this.block(&exit.then_branch, true);
+        let otherwise = |this: &mut Self| match exit.else_branch.as_ref().map(|it| &*it.1) {
+            Some(Expr::If(next)) => this.early_return(next, rest),
+            Some(last) => this.leave_by(last, true),
+            None => this.statements(rest, true),
+        };
+        self.conditional(&exit.cond, &exit.if_token, &then, &otherwise)
+    }
+
+    /// An `else` that must not come to its end.
+    fn leave_by(&mut self, exit: &Expr, is_body: bool) -> Result<Val> {
+        match exit {
+            Expr::Block(exit) if returns(&exit.block) => self.block(&exit.block, is_body),
+            _ => match self.expr(exit)? {
+                Val::Never => Ok(Val::Never),
+                _ => bail!(exit, "this `else` must end with `return`, `break` or `continue`"),
+            },
+        }
+    }
+
     fn local_statement(&mut self, local: &syn::Local) -> Result<Val> {
         let init = match &local.init {
-            Some(syn::LocalInit { diverge: Some((keyword, _)), .. }) => {
-                bail!(keyword, "the op language has no `let .. else`; use `if let`")
-            }
             Some(init) => &*init.expr,
             None => bail!(local, "a `let` needs its value at once, as in `let x = if ..`"),
         };
@@ -207,7 +230,18 @@ impl Checker {
         whole: At,
         at: At,
     ) -> Result<()> {
-        if let Some(rest) = patterns.iter().position(|pattern| matches!(pattern, Pat::Rest(_))) {
+        let is_rest = |pattern: &Pat| matches!(pattern, Pat::Rest(_));
+        for pattern in &patterns {
+            if let Pat::Ident(syn::PatIdent { subpat: Some((_, inner)), .. }) = pattern
+                && is_rest(inner)
+            {
+                bail!(
+                    pattern,
+                    "`..` takes no name in an op; read those items with a range: `x[3..6]`"
+                );
+            }
+        }
+        if let Some(rest) = patterns.iter().position(|pattern| is_rest(pattern)) {
             patterns.remove(rest);
             if let Some(skipped) = items.len().checked_sub(patterns.len()) {
                 items.drain(rest..rest + skipped);
@@ -307,8 +341,15 @@ impl Message {
 }
 
 fn is_early_return(exit: &syn::ExprIf) -> bool {
-    exit.else_branch.is_none()
-        && matches!(exit.then_branch.stmts.last(), Some(Stmt::Expr(Expr::Return(_), _)))
+    returns(&exit.then_branch)
+        && exit.else_branch.as_ref().is_none_or(|(_, otherwise)| match &**otherwise {
+            Expr::If(next) => is_early_return(next),
+            last => matches!(last, Expr::Block(last) if returns(&last.block)),
+        })
+}
+
+fn returns(block: &syn::Block) -> bool {
+    matches!(block.stmts.last(), Some(Stmt::Expr(Expr::Return(_), _)))
 }
 
 /// How many statements lead up to the last `require!` that comes before any tensor is built.
@@ -318,7 +359,11 @@ pub fn leading_requirements(stmts: &[Stmt]) -> usize {
     let is_plain = |stmt: &Stmt| {
         let mut finder = ClosureFinder(false);
         syn::visit::visit_stmt(&mut finder, stmt);
-        matches!(stmt, Stmt::Local(_) | Stmt::Item(_)) && !finder.0
+        let goes_on = match stmt {
+            Stmt::Local(local) => local.init.iter().all(|init| init.diverge.is_none()),
+            other => matches!(other, Stmt::Item(_)),
+        };
+        goes_on && !finder.0
     };
     let run = stmts.iter().take_while(|stmt| is_require(stmt) || is_plain(stmt)).count();
     stmts[..run].iter().rposition(is_require).map_or(0, |last| last + 1)

@@ -370,3 +370,21 @@ fn equal_rows(cells: Tensor<i64, N, 2>) -> Tensor<i64, N> {
     require!([1, 2] == [1, 2] && [1, 2] != [1, 3] && !((1, [0.5]) == (1, [1.5])));
     tensor(|n: N| count(|m: N| cells[m] == cells[n]))
 }
+
+#[op]
+fn exits_of_a_let_and_a_chain(x: Tensor<f32, N>, bias: Option<Tensor<f32>>) -> Tensor<f32> {
+    let sign = |v: i64| {
+        if v < 0 { return -1; } else if v > 0 { return 1; }
+        0
+    };
+    let (mut total, mut pairs) = (0.0, 0);
+    for n in -1..=N {
+        let Some((a, b)) = x.get([n - 1]).zip(x.get([n])) else { continue };
+        total += a * b;
+        pairs += 1;
+    }
+    require!(N > 2 && pairs == N - 1 && [-2, 0, 2].map(sign) == [-1, 0, 1]);
+    require!(Some(1).filter(|v| v > 1).or(Some(2)).or(Some(3)).unwrap_or(4) == 2);
+    let Some(bias) = bias else { return total };
+    total * bias
+}

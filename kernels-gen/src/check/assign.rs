@@ -139,6 +139,15 @@ impl Checker {
             }
             Expr::Index(read) => {
                 let variable = self.locate(&read.expr, steps)?;
+                let is_range = |index: &Expr| matches!(ungrouped(index), Expr::Range(_));
+                if is_range(&read.index)
+                    || matches!(ungrouped(&read.index), Expr::Array(it) if it.elems.iter().any(is_range))
+                {
+                    bail!(
+                        read.index,
+                        "an assignment takes no range; write its elements in a `for`, or use `scatter`"
+                    );
+                }
                 let index = self.expr(&read.index)?;
                 let indices = self.indices(index, &read.index)?;
                 steps.extend(indices.into_iter().map(|index| Step::Index(index, &read.index)));

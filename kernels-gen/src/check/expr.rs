@@ -84,6 +84,10 @@ impl Checker {
                 tuple.elems.iter().map(|it| self.expr(it)).collect::<Result<_>>().map(Val::Tuple)
             }
             Expr::Closure(closure) => self.closure(closure),
+            Expr::Try(it) if matches!(self.expr(&it.expr), Ok(Val::Option(_))) => bail!(
+                it.question_token,
+                "the op language has no `?`; write `let Some(value) = .. else {{ return None }};`"
+            ),
             other => Err(missing_construct(other)),
         }
     }
@@ -230,6 +234,9 @@ impl Checker {
     fn type_constant(&mut self, owner: &Ident, name: &Ident) -> Result<Value> {
         let Some(ty) = self.element_type(owner).map(widened) else { bail!(owner, "not a type") };
         let Some((literal, need)) = constant_named(&name.to_string()) else {
+            if name.to_string().starts_with(char::is_lowercase) {
+                bail!(name, "a function is no value in an op; write a closure: `|x| x.{name}()`");
+            }
             let known = LIMITS.iter().map(|it| it.0).chain(NUMBERS.iter().map(|it| it.0));
             let hint = suggestion(&name.to_string(), known).unwrap_or_default();
             bail!(name, "`{owner}` has no constant `{name}`{hint}");

@@ -8,10 +8,10 @@ use syn::{Expr, ExprMethodCall, Result};
 use super::index::MAX_ARRAY;
 use super::states::Setup;
 use super::types::Type;
-use super::value::Val;
+use super::value::{Dim, Val};
 use super::{At, Checker};
 use crate::ir::{Fault, Prim, Range, Repeat, Steps, Stmt, Value};
-use crate::parse::{bail, ungrouped};
+use crate::parse::{bail, spell_expr, ungrouped};
 
 /// A literal range of up to this many steps is unrolled, and a longer one within the budget of values.
 const SHORT_RANGE: i64 = 8;
@@ -53,6 +53,18 @@ impl Checker {
         let mut items = self.expr(base)?;
         if let Val::Range(start, end) = items {
             return self.over_range(each, (start, end), &adapters).map(|()| Val::UNIT);
+        }
+        if let Val::Tensor(tensor) | Val::List(tensor) = &items
+            && let Some(dim) = tensor.shape.first().filter(|dim| !matches!(dim, Dim::Literal(_)))
+        {
+            let (size, items) = (self.dim_name(dim), spell_expr(base));
+            bail!(
+                base,
+                "`for` takes a range or an array; write `for i in 0..{size}`, and read `{items}[i]`"
+            );
+        }
+        if let Val::Scalar(_) = items {
+            bail!(base, "`for` takes a range or an array; write `0..{}`", spell_expr(base));
         }
         for call in adapters {
             let sequence = self.as_array(items, &call.receiver)?;

@@ -97,6 +97,10 @@ fn derived() -> impl Iterator<Item = (&'static str, usize, Need)> {
     DERIVED.iter().copied().chain(of_integers)
 }
 
+pub fn is_scalar_method(name: &str) -> bool {
+    direct().any(|it| it.0 == name) || derived().any(|it| it.0 == name)
+}
+
 fn unknown_method(name: &Ident) -> syn::Error {
     let text = name.to_string();
     let known = direct().map(|it| it.0).chain(derived().map(|it| it.0));

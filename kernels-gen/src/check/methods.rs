@@ -3,6 +3,7 @@
 use syn::{Expr, ExprMethodCall, Result};
 
 use super::Checker;
+use super::math::is_scalar_method;
 use super::reduce::{Domain, Reduction};
 use super::types::Type;
 use super::value::{Dim, Optional, Val};
@@ -12,13 +13,13 @@ use crate::parse::{bail, spell_expr};
 impl Checker {
     pub(super) fn method(&mut self, call: &ExprMethodCall) -> Result<Val> {
         let name = call.method.to_string();
-        if let Some(types) = &call.turbofish {
-            bail!(types, "a method takes no `::<..>` in an op; convert its operands with `as`");
-        }
         let receiver = match name.as_str() {
             "get" | "len" => self.view(&call.receiver)?,
             _ => self.expr(&call.receiver)?,
         };
+        if let Some(types) = &call.turbofish {
+            bail!(types, "a method takes no `::<..>` in an op; convert its operands with `as`");
+        }
         let arguments: Vec<_> = call.args.iter().collect();
         match (self.loaded(receiver), name.as_str(), &arguments[..]) {
             (receiver, "clone", []) => Ok(receiver),
@@ -99,6 +100,9 @@ impl Checker {
             }
             (Val::Tensor(_), "shape" | "dims" | "dim" | "size", _) => {
                 bail!(call.method, "tensors have no `{name}` in an op; an axis's name is its size")
+            }
+            (receiver @ Val::Tensor(_), ..) if !is_scalar_method(&name) => {
+                bail!(call.method, "{} has no method `{name}` in an op", receiver.noun())
             }
             (receiver @ (Val::Scalar(_) | Val::Tensor(_)), ..) => {
                 self.scalar_method((receiver, &call.receiver), &call.method, &arguments)

@@ -60,8 +60,9 @@ impl Checker {
         if !self.open.is_empty() || nesting.positions + nesting.loops + nesting.branches > 0 {
             bail!(
                 at,
-                "`filter` cannot be inside a closure, a loop or an `if`, since it sizes an axis \
-                 for the whole op; move it out, or use `count` or a masked `sum` here"
+                "`filter` cannot be inside a closure, a loop or an `if`, nor after a `return`, \
+                 since it sizes an axis for the whole op; move it out, or use `count` or a masked \
+                 `sum` here"
             );
         }
         let (dim, mask) = self.keys(closure, "filter", true)?;

@@ -48,7 +48,11 @@ impl Checker {
         if (now.positions, now.loops, now.branches)
             != (start.positions, start.loops, start.branches)
         {
-            bail!(name, "`dim!` cannot be inside a closure, a loop or an `if`; move it before");
+            bail!(
+                name,
+                "`dim!` cannot be inside a closure, a loop or an `if`, nor after a `return`; move \
+                 it before"
+            );
         }
         let text = spell_expr(formula);
         let size = self.formula(formula)?;

@@ -26,7 +26,8 @@ impl Checker {
     /// The axis that a name means: one of the function's, or a constant size.
     pub(super) fn axis_named(&self, name: &Ident) -> Result<Dim> {
         let text = name.to_string();
-        match (self.defined_axis(name), self.scope.get(&text)) {
+        let absent = self.absent_axis(name)?;
+        match (self.defined_axis(name).or(absent), self.scope.get(&text)) {
             (Some(Dim::Each(_)), _) => bail!(
                 name,
                 "`{name}` has a size for each item of its list; write `{name}[l]` for one, and \

@@ -126,7 +126,10 @@ impl Checker {
         let mark = self.variables.mark();
         self.nesting.branches += 1;
         self.nesting.expressions += 1;
-        let (first, first_value) = self.nested(then)?;
+        self.conditions.push(condition);
+        let first = self.nested(then);
+        self.conditions.pop();
+        let (first, first_value) = first?;
         let mut first_assigned = self.variables.rewind(mark);
         let (second, second_value) = self.nested(otherwise)?;
         let mut second_assigned = self.variables.rewind(mark);

@@ -209,7 +209,9 @@ impl Checker {
             None if text == "None" => return Ok(Val::Option(Optional::None)),
             None => {}
         }
-        if text.len() > 1 && self.defined_axis(name).is_none() && constant_named(&text).is_some() {
+        let is_axis =
+            self.defined_axis(name).is_some() || self.frame.optional_axes.contains_key(&text);
+        if text.len() > 1 && !is_axis && constant_named(&text).is_some() {
             bail!(
                 name,
                 "an op sees nothing outside itself; declare `const {name}` in the body, or write \
@@ -217,8 +219,7 @@ impl Checker {
             );
         }
         let looks_like_axis = text.starts_with(char::is_uppercase) && text.len() <= 2;
-        if self.defined_axis(name).is_some() || looks_like_axis && self.element_type(name).is_none()
-        {
+        if is_axis || looks_like_axis && self.element_type(name).is_none() {
             let dim = self.axis_named(name)?;
             return Ok(self.size(&dim).into());
         }

@@ -64,6 +64,7 @@ impl Checker {
         let in_formula = std::mem::take(&mut self.sizes.in_formula);
         let outcome = self.in_scope(Scope::default(), |this| {
             let arguments = this.pass(definition, arguments)?;
+            this.find_optional_axes(definition, &arguments, path)?;
             for param in &definition.type_params {
                 let what = format!("the `{}` of `{}`", param.name, definition.name());
                 this.need(

@@ -5,6 +5,7 @@
 //! function. Closures and callees are evaluated where they are called, so the IR has neither.
 //! Nothing is optimised here.
 
+mod absent;
 mod assign;
 mod axes;
 mod branch;
@@ -42,10 +43,11 @@ use std::rc::Rc;
 use quote::ToTokens;
 use syn::Result;
 
-use crate::ir::{Block, BufferId, Func};
+use crate::ir::{Block, BufferId, Func, Value};
 pub use crate::parse::Callees;
 use crate::parse::{Callee, Definition, Kind, bail};
 use crate::signature::Signature;
+use absent::OptionalAxis;
 use assign::Variables;
 use build::{BufferFacts, Facts};
 use lists::ItemAxes;
@@ -127,6 +129,8 @@ struct Checker {
     /// The buffers that the enclosing run-time loops write in place.
     open_states: Vec<BufferId>,
     exits: Option<Exits>,
+    /// The conditions of the enclosing first arms.
+    conditions: Vec<Value>,
     /// How often a tensor was copied to write a part of it.
     element_writes: usize,
     nesting: Nesting,
@@ -151,6 +155,7 @@ struct Frame {
     members: HashMap<String, Vec<Dim>>,
     /// The `Each` axes that stand for ordinary axes of the caller.
     item_axes: HashMap<String, ItemAxes>,
+    optional_axes: HashMap<String, OptionalAxis>,
     /// The formulas of the signature that are not computed yet, and the input axes they size.
     formulas: Vec<(syn::Expr, Option<Dim>)>,
     /// The parameters, which those formulas see whatever the body shadows or assigns.
@@ -203,6 +208,7 @@ impl Checker {
             variables: Variables::default(),
             open_states: Vec::new(),
             exits: None,
+            conditions: Vec::new(),
             element_writes: 0,
             nesting: Nesting::default(),
             steps: 0,

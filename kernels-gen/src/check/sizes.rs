@@ -56,6 +56,7 @@ impl Checker {
         }
         let text = spell_expr(formula);
         let size = self.formula(formula)?;
+        self.frame.optional_axes.remove(&name.to_string());
         if self.frame.axes.contains_key(&name.to_string()) {
             let dim = self.axis_named(name)?;
             return self.constrain(&dim, size, &text, formula);

@@ -388,3 +388,15 @@ fn exits_of_a_let_and_a_chain(x: Tensor<f32, N>, bias: Option<Tensor<f32>>) -> T
     let Some(bias) = bias else { return total };
     total * bias
 }
+
+#[op]
+fn mean_with_memory(x: Tensor<f32, N>, memory: Option<Tensor<f32, M>>) -> Tensor<f32> {
+    (sum(|n: N| x[n]) + sum(|m: M| memory.map_or(0.0, |it| it[m]))) / (N + M + 1) as f32
+}
+
+/// The axis of an absent input is empty in a callee too.
+#[op]
+fn axis_of_an_absent_argument(x: Tensor<f32, N>, memory: Option<Tensor<f32, M>>) -> Tensor<f32> {
+    require!(mean_with_memory([1.0], None) == 0.5);
+    mean_with_memory(x, memory) * mean_with_memory(x, None)
+}

@@ -360,9 +360,9 @@ fn chain_of_options(x: Tensor<f32, N>) -> Tensor<f32> {
 
 /// The type of a shift's distance is not that of its result.
 #[op]
-fn shifts_of_mixed_types(x: Tensor<u8, N>) -> Tensor<u8, N> where N: NonEmpty {
+fn shifts_of_mixed_types(x: Tensor<i64, N>) -> Tensor<i64, N> where N: NonEmpty {
     require!((1 << 8u8) as f32 == 256.0);
-    tensor(|n: N| x[n] << n)
+    tensor(|n: N| ((x[n] as i32) << n) as i64)
 }
 
 #[op]

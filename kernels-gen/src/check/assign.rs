@@ -139,13 +139,11 @@ impl Checker {
             }
             Expr::Index(read) => {
                 let variable = self.locate(&read.expr, steps)?;
-                let is_range = |index: &Expr| matches!(ungrouped(index), Expr::Range(_));
-                if is_range(&read.index)
-                    || matches!(ungrouped(&read.index), Expr::Array(it) if it.elems.iter().any(is_range))
-                {
+                if has_range(&read.index) {
                     bail!(
                         read.index,
-                        "an assignment takes no range; write its elements in a `for`, or use `scatter`"
+                        "an assignment takes no range; write its elements in a `for`, or use \
+                         `scatter`"
                     );
                 }
                 let index = self.expr(&read.index)?;
@@ -292,5 +290,12 @@ impl Checker {
             }
             (_, new) => bail!(at, "{what} must be {}, but this is {}", model.noun(), new.noun()),
         }
+    }
+}
+
+fn has_range(index: &Expr) -> bool {
+    match ungrouped(index) {
+        Expr::Array(indices) => indices.elems.iter().any(has_range),
+        other => matches!(other, Expr::Range(_)),
     }
 }

@@ -147,7 +147,7 @@ struct Frame {
     name: String,
     types: HashMap<String, Type>,
     axes: HashMap<String, Dim>,
-    /// The axes that a `let` named, and whether its block has ended. Another may then take the name.
+    /// The names that a `let` gave axes, and whether its block has ended, which frees them.
     let_axes: HashMap<String, bool>,
     /// The names in the result, each of which means one axis throughout.
     result_axes: Vec<String>,

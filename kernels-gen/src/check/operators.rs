@@ -134,7 +134,7 @@ impl Checker {
         Ok(holds)
     }
 
-    /// As in Rust, a distance has any integer type, and `1 << bits` is no `u8` for `bits` being one.
+    /// As in Rust, a distance has any integer type, and does not give it to the `1` of `1 << bits`.
     fn shift_distance(&mut self, shifted: Value, distance: Value) -> Value {
         let (ty, own) = (self.type_of(shifted), self.type_of(distance));
         if !self.surely(own, Need::Integer) || own == Type::I64 && self.unify(ty, own) {

@@ -116,7 +116,12 @@ pub fn apply(prim: Prim, operands: &[Scalar], dtype: DType) -> Scalar {
         _ if dtype.is_float() => return with_tangent(prim, operands),
         _ => {
             let c = operands[operands.len() - 1].int();
-            return Scalar::Int(integer(prim, a.int(), b.int(), c)).cast(dtype);
+            let b = match (prim, dtype) {
+                (Prim::Shl | Prim::Shr, DType::U8) => b.int() & 7,
+                (Prim::Shl | Prim::Shr, DType::I32) => b.int() & 31,
+                _ => b.int(),
+            };
+            return Scalar::Int(integer(prim, a.int(), b, c)).cast(dtype);
         }
     })
 }

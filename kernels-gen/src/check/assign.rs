@@ -139,6 +139,13 @@ impl Checker {
             }
             Expr::Index(read) => {
                 let variable = self.locate(&read.expr, steps)?;
+                if has_range(&read.index) {
+                    bail!(
+                        read.index,
+                        "an assignment takes no range; write its elements in a `for`, or use \
+                         `scatter`"
+                    );
+                }
                 let index = self.expr(&read.index)?;
                 let indices = self.indices(index, &read.index)?;
                 steps.extend(indices.into_iter().map(|index| Step::Index(index, &read.index)));
@@ -283,5 +290,12 @@ impl Checker {
             }
             (_, new) => bail!(at, "{what} must be {}, but this is {}", model.noun(), new.noun()),
         }
+    }
+}
+
+fn has_range(index: &Expr) -> bool {
+    match ungrouped(index) {
+        Expr::Array(indices) => indices.elems.iter().any(has_range),
+        other => matches!(other, Expr::Range(_)),
     }
 }

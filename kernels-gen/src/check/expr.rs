@@ -84,6 +84,10 @@ impl Checker {
                 tuple.elems.iter().map(|it| self.expr(it)).collect::<Result<_>>().map(Val::Tuple)
             }
             Expr::Closure(closure) => self.closure(closure),
+            Expr::Try(it) if matches!(self.expr(&it.expr), Ok(Val::Option(_))) => bail!(
+                it.question_token,
+                "the op language has no `?`; write `let Some(value) = .. else {{ return None }};`"
+            ),
             other => Err(missing_construct(other)),
         }
     }
@@ -205,7 +209,9 @@ impl Checker {
             None if text == "None" => return Ok(Val::Option(Optional::None)),
             None => {}
         }
-        if text.len() > 1 && self.defined_axis(name).is_none() && constant_named(&text).is_some() {
+        let is_axis =
+            self.defined_axis(name).is_some() || self.frame.optional_axes.contains_key(&text);
+        if text.len() > 1 && !is_axis && constant_named(&text).is_some() {
             bail!(
                 name,
                 "an op sees nothing outside itself; declare `const {name}` in the body, or write \
@@ -213,8 +219,7 @@ impl Checker {
             );
         }
         let looks_like_axis = text.starts_with(char::is_uppercase) && text.len() <= 2;
-        if self.defined_axis(name).is_some() || looks_like_axis && self.element_type(name).is_none()
-        {
+        if is_axis || looks_like_axis && self.element_type(name).is_none() {
             let dim = self.axis_named(name)?;
             return Ok(self.size(&dim).into());
         }
@@ -230,6 +235,9 @@ impl Checker {
     fn type_constant(&mut self, owner: &Ident, name: &Ident) -> Result<Value> {
         let Some(ty) = self.element_type(owner).map(widened) else { bail!(owner, "not a type") };
         let Some((literal, need)) = constant_named(&name.to_string()) else {
+            if name.to_string().starts_with(char::is_lowercase) {
+                bail!(name, "a function is no value in an op; write a closure: `|x| x.{name}()`");
+            }
             let known = LIMITS.iter().map(|it| it.0).chain(NUMBERS.iter().map(|it| it.0));
             let hint = suggestion(&name.to_string(), known).unwrap_or_default();
             bail!(name, "`{owner}` has no constant `{name}`{hint}");
@@ -360,7 +368,8 @@ fn missing_construct(expr: &Expr) -> syn::Error {
         }
         Expr::Return(it) => (
             &it.return_token,
-            "`return` can only end the body, or an `if` without `else` that stands directly in it",
+            "`return` can only end the body, or every arm of an `if` that stands directly in it; \
+             in a loop, keep the value in a variable and `break`",
         ),
         Expr::Try(it) => {
             (&it.question_token, "remove the `?`: inside an op, a call gives its result directly")

@@ -64,6 +64,7 @@ impl Checker {
         let in_formula = std::mem::take(&mut self.sizes.in_formula);
         let outcome = self.in_scope(Scope::default(), |this| {
             let arguments = this.pass(definition, arguments)?;
+            this.find_optional_axes(definition, &arguments, path)?;
             for param in &definition.type_params {
                 let what = format!("the `{}` of `{}`", param.name, definition.name());
                 this.need(
@@ -161,6 +162,7 @@ impl Checker {
     pub(super) fn run(&mut self, definition: &Definition, arguments: Vec<Val>) -> Result<Outcome> {
         self.frame.start = self.nesting;
         self.frame.has_self = definition.has_self;
+        self.frame.result_axes = definition.result.axis_names();
         let has_backward = definition.kind == Kind::Op && definition.gradient.is_some();
         let mut passed = Vec::new();
         for (param, argument) in definition.params.iter().zip(arguments) {

@@ -308,3 +308,95 @@ fn size_behind_a_guard(xs: &[Tensor<f32, Each<H>>; L], w: Tensor<f32, M>) -> Ten
 fn member_behind_a_guard(x: Tensor<f32, [G]>, w: Tensor<f32, M>) -> Tensor<f32, M> {
     tensor(|m: M| w[m] * G::SIZES.get([m as i64]).unwrap_or(1) as f32 + sum(|g: G| x[g]))
 }
+
+#[op]
+fn scale_backward(#[no_grad] x: Tensor<f32, D>, #[no_grad] y: Tensor<f32, D>, dy: Tensor<f32, D>, by: f32) -> Tensor<f32, D> {
+    tensor(|d: D| dy[d] * by)
+}
+
+#[op(backward = scale_backward)]
+fn scaled_by(x: Tensor<f32, D>, by: f32) -> Tensor<f32, D> {
+    tensor(|d: D| x[d] * by)
+}
+
+/// A custom backward gives a scalar no gradient, so that comes from the body.
+#[op]
+fn scalar_of_a_custom_backward(x: Tensor<f32, N>) -> Tensor<f32, N> {
+    scaled_by(x, sum(|n: N| x[n]))
+}
+
+#[op]
+fn every_kth(x: Tensor<f32, N>, k: usize) -> Tensor<f32, P> {
+    dim!(P = N / k);
+    tensor(|p: P| x[p * k])
+}
+
+/// Each step names an axis of its own `P`, and each block one of its own `K`.
+#[op]
+fn one_name_for_several_axes(x: Tensor<f32, N>) -> Tensor<f32> where N: NonEmpty {
+    let mut total = {
+        let kept: Tensor<i64, K> = filter(|n: N| n == 0);
+        sum(|k: K| x[kept[k]])
+    };
+    let kept: Tensor<i64, K> = filter(|n: N| n < 0);
+    for step in [1, 2] {
+        let level: Tensor<f32, P> = every_kth(x, step);
+        total += sum(|p: P| level[p].sin());
+    }
+    total + sum(|k: K| x[kept[k]])
+}
+
+/// Only the second evaluation of the step shows what `before` holds.
+#[op]
+fn chain_of_options(x: Tensor<f32, N>) -> Tensor<f32> {
+    let (mut last, mut before) = (None, None);
+    for n in 0..N {
+        before = last;
+        last = Some(x[n]);
+    }
+    require!(N > 1 && before.is_some());
+    last.unwrap_or(1.0) * before.unwrap_or(2.0)
+}
+
+/// The type of a shift's distance is not that of its result.
+#[op]
+fn shifts_of_mixed_types(x: Tensor<i64, N>) -> Tensor<i64, N> where N: NonEmpty {
+    require!((1 << 8u8) as f32 == 256.0);
+    tensor(|n: N| ((x[n] as i32) << n) as i64)
+}
+
+#[op]
+fn equal_rows(cells: Tensor<i64, N, 2>) -> Tensor<i64, N> {
+    require!([1, 2] == [1, 2] && [1, 2] != [1, 3] && !((1, [0.5]) == (1, [1.5])));
+    tensor(|n: N| count(|m: N| cells[m] == cells[n]))
+}
+
+#[op]
+fn exits_of_a_let_and_a_chain(x: Tensor<f32, N>, bias: Option<Tensor<f32>>) -> Tensor<f32> {
+    let sign = |v: i64| {
+        if v < 0 { return -1; } else if v > 0 { return 1; }
+        0
+    };
+    let (mut total, mut pairs) = (0.0, 0);
+    for n in -1..=N {
+        let Some((a, b)) = x.get([n - 1]).zip(x.get([n])) else { continue };
+        total += a * b;
+        pairs += 1;
+    }
+    require!(N > 2 && pairs == N - 1 && [-2, 0, 2].map(sign) == [-1, 0, 1]);
+    require!(Some(1).filter(|v| v > 1).or(Some(2)).or(Some(3)).unwrap_or(4) == 2);
+    let Some(bias) = bias else { return total };
+    total * bias
+}
+
+#[op]
+fn mean_with_memory(x: Tensor<f32, N>, memory: Option<Tensor<f32, M>>) -> Tensor<f32> {
+    (sum(|n: N| x[n]) + sum(|m: M| memory.map_or(0.0, |it| it[m]))) / (N + M + 1) as f32
+}
+
+/// The axis of an absent input is empty in a callee too.
+#[op]
+fn axis_of_an_absent_argument(x: Tensor<f32, N>, memory: Option<Tensor<f32, M>>) -> Tensor<f32> {
+    require!(mean_with_memory([1.0], None) == 0.5);
+    mean_with_memory(x, memory) * mean_with_memory(x, None)
+}

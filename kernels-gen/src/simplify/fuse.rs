@@ -207,6 +207,8 @@ pub struct Dependants {
     read: HashSet<BufferId>,
     /// Whether there is a check or a size among them on which anything later may rely.
     has_check: bool,
+    /// Whether any of them holds a check, which may have been taken out of a later loop.
+    guards_accesses: bool,
 }
 
 fn is_addition(stmt: &Stmt) -> bool {
@@ -217,6 +219,7 @@ impl Dependants {
     pub fn add(&mut self, stmt: &Stmt) {
         stmt.results(|value| _ = self.values.insert(value));
         self.has_check |= matches!(stmt, Stmt::Bind { .. } | Stmt::Intrinsic(_));
+        self.guards_accesses |= stmt.has_check();
         stmt.walk(|stmt| {
             self.read.extend(stmt.read());
             self.buffers.extend(
@@ -227,7 +230,8 @@ impl Dependants {
 
     /// Adds `stmt` if it depends on them, and says whether it does.
     pub fn follow(&mut self, stmt: &Stmt) -> bool {
-        let depends = self.includes(stmt, |_| false);
+        let depends = self.includes(stmt, |_| false)
+            || self.guards_accesses && stmt.any(|stmt| access(stmt).is_some());
         if depends {
             self.add(stmt);
             self.has_check |= stmt.has_check();

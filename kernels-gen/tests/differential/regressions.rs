@@ -400,3 +400,19 @@ fn axis_of_an_absent_argument(x: Tensor<f32, N>, memory: Option<Tensor<f32, M>>)
     require!(mean_with_memory([1.0], None) == 0.5);
     mean_with_memory(x, memory) * mean_with_memory(x, None)
 }
+
+/// The checks that were taken out of its loops are joined, and the loops between must stay behind them.
+#[op]
+fn least_of_the_kept(x: Tensor<f32, N>, base: Tensor<f32, M>) -> Tensor<f32, M> where N: NonEmpty {
+    let kept: Tensor<i64, K> = filter(|_: N| true);
+    let again: Tensor<i64, P> = filter(|_: K| true);
+    let values = tensor(|_: P| x[0]);
+    scatter_min(base, |p: P| (p as i64, values[0]))
+}
+
+/// The arm reads the row's own copy of `p`, so its loop may not leave the row.
+#[op]
+fn row_read_in_an_arm(p: &mut Tensor<f32, N>, x: Tensor<f32, M, N>, flag: bool) -> Tensor<f32, N> {
+    p = tensor(|_: N| sum(|_: M| p[0]));
+    tensor(|n: N| sum(|m: M| if flag { 0.5 } else { p[n] }))
+}

@@ -293,12 +293,12 @@ impl Numbering<'_> {
     fn outermost_level(&mut self, expr: &Expr, ty: Ty) -> usize {
         let mut level = 0;
         expr.operands(|operand| level = level.max(self.level(operand)));
-        let mut floor = 0;
+        let (mut floor, mut allocated) = (0, 0);
         let is_in_range = match expr {
             Expr::Load(buffer, index) => {
-                floor = self.buffer_level(*buffer);
+                allocated = self.buffer_level(*buffer);
                 if self.may_be_unwritten(*buffer) {
-                    floor = floor.max(self.innermost_arm());
+                    floor = self.innermost_arm();
                 }
                 self.is_in_range(*buffer, index)
             }
@@ -308,14 +308,17 @@ impl Numbering<'_> {
         let may_have_gradient = self.func.signature.may_be_float(ty)
             && !matches!(expr, Expr::Literal(_) | Expr::Query(_));
         if self.stage == Stage::Differentiable && may_have_gradient {
-            floor = floor.max(self.innermost_arm());
+            floor = self.innermost_arm();
         }
         if !is_in_range {
             self.pin(0, self.here());
             return self.here();
         }
-        self.depend(level.max(floor), floor);
-        level.max(floor)
+        let level = level.max(floor).max(allocated);
+        // Both count: an arm may leave its loops, but not the one that holds the buffer.
+        self.depend(level, floor);
+        self.depend(level, allocated);
+        level
     }
 
     /// Whether only a branch says that the buffer holds anything.

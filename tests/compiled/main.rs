@@ -61,7 +61,7 @@ ops! {
     item_beyond_a_list,
     range_far_below_its_start, end_that_wraps,
     size_behind_a_guard, member_behind_a_guard,
-    least_of_the_kept, row_read_in_an_arm,
+    least_of_the_kept, row_read_in_an_arm, side_of_an_empty_sum,
     scale_backward, scaled_by, scalar_of_a_custom_backward,
     every_kth, one_name_for_several_axes,
     chain_of_options, shifts_of_mixed_types, equal_rows, exits_of_a_let_and_a_chain,

@@ -153,9 +153,21 @@ fn name_a_side(func: &mut Func, known: &Known, nest: &[Stmt]) -> Option<Block> {
             builder.prim(Prim::Lt, [start, end])
         })
         .collect();
-    match builder.combine(Prim::And, tests) {
+    let is_used = builder.combine(Prim::And, tests);
+    match is_used {
         Some(is_used) => builder.when(is_used, fill),
         None => fill(&mut builder),
+    }
+    // A load that ignores the innermost loop gets hoisted, and then runs even if that is empty.
+    let is_hoisted = site.levels.last().is_some_and(|(var, _)| !vars.contains(var));
+    if let Some(is_used) = is_used.filter(|_| is_hoisted) {
+        let is_unused = builder.prim(Prim::Not, [is_used]);
+        builder.when(is_unused, |builder| {
+            let zero = builder.number(builder.func[buffer].ty, 0.0);
+            builder.each_element(buffer, &vec![None; vars.len()], &mut |builder, index| {
+                builder.store(buffer, index, zero, Write::Once)
+            });
+        });
     }
     let filling = builder.take();
 

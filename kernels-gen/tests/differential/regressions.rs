@@ -416,3 +416,10 @@ fn row_read_in_an_arm(p: &mut Tensor<f32, N>, x: Tensor<f32, M, N>, flag: bool) 
     p = tensor(|_: N| sum(|_: M| p[0]));
     tensor(|n: N| sum(|m: M| if flag { 0.5 } else { p[n] }))
 }
+
+/// The computed side is read before the sum, also where the sum has no terms.
+#[op]
+fn side_of_an_empty_sum(x: Tensor<f32, N>, gain: Tensor<f32, M>, keeps: bool) -> Tensor<f32, M, M> {
+    let kept: Tensor<i64, K> = filter(|_: N| keeps);
+    tensor(|i: M, j: M| sum(|k: K| x.get(k + i).unwrap_or(0.0) * (gain.get(j + 1).unwrap_or(0.0) + 0.5)))
+}

@@ -88,3 +88,22 @@ fn sizes_have_them_too() {
         assert_eq!(gradient.to_vec().unwrap(), [4.0, 0.0, 0.0]);
     }
 }
+
+#[op]
+fn powers(bases: Tensor<i32, N>, exponents: Tensor<i64, M>) -> Tensor<i32, N, M> {
+    tensor(|n: N, m: M| bases[n].pow(exponents[m]))
+}
+
+#[test]
+fn a_power_wraps_and_refuses_a_negative_exponent() {
+    let (bases, exponents) = ([0, 1, -1, 2, -3, i32::MAX], [0, 1, 2, 5, 31, 32, 1 << 31, u32::MAX]);
+    let expected = bases.map(|base| exponents.map(|it| base.wrapping_pow(it))).concat();
+    for device in devices() {
+        let bases = Tensor::from_slice(&bases, [6], &device).unwrap();
+        let exponents = Tensor::from_slice(&exponents.map(i64::from), [8], &device).unwrap();
+        assert_eq!(powers(&bases, &exponents).unwrap().to_vec().unwrap(), expected);
+        let negative = Tensor::from_slice(&[2_i64, -1], [2], &device).unwrap();
+        let error = powers(&bases, &negative).unwrap_err().to_string();
+        assert!(error.contains("exponent is in 0..2^32, but this is -1"), "{error}");
+    }
+}

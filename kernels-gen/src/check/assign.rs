@@ -168,7 +168,7 @@ impl Checker {
                 }
                 Ok(variable)
             }
-            Some(Binding::Fixed(_)) => bail!(
+            Some(Binding::Fixed(_) | Binding::Constant(_)) => bail!(
                 name,
                 "`{name}` cannot be assigned; declare it with `let mut`, or, to update a caller's \
                  tensor, take it as `&mut Tensor<..>`"

@@ -34,7 +34,10 @@ impl Checker {
                  `(0..{name}[l]).sum(|i| ..)` to loop over it"
             ),
             (Some(dim), _) => Ok(dim),
-            (None, Some(Binding::Fixed(Val::Scalar(size)))) => match self.known(size.value) {
+            (
+                None,
+                Some(Binding::Fixed(Val::Scalar(size)) | Binding::Constant(Val::Scalar(size))),
+            ) => match self.known(size.value) {
                 Some(size @ 1..) => Ok(Dim::Literal(size)),
                 _ => {
                     bail!(name, "`{name}` is a number, not an axis; make one: `dim!(K = {name});`")

@@ -1,6 +1,6 @@
-//! `if`, `if let` and `Option`: evaluating two arms, and merging what they give and assign.
+//! `if` and `Option`: evaluating two arms, and merging what they give and assign.
 
-use syn::{Expr, Pat, Result};
+use syn::{Expr, Result};
 
 use super::types::Type;
 use super::value::{Optional, Scalar, Tensor, Val};
@@ -9,7 +9,7 @@ use crate::ir::{self, Block, Branch, Merge, Prim, Stmt, Value, Write};
 use crate::parse::{bail, ungrouped};
 
 /// The code of an arm, which a chain of conditions may need more than once.
-type Arm<'a> = &'a dyn Fn(&mut Checker) -> Result<Val>;
+pub type Arm<'a> = &'a dyn Fn(&mut Checker) -> Result<Val>;
 
 /// A branch whose arms are evaluated, while their values are merged.
 struct Merging {
@@ -55,37 +55,6 @@ impl Checker {
                 self.branch(condition, at, then, otherwise)
             }
         }
-    }
-
-    pub(super) fn if_let(
-        &mut self,
-        (pattern, expr): (&Pat, &Expr),
-        at: At,
-        then: Arm,
-        otherwise: Arm,
-    ) -> Result<Val> {
-        let pattern = match pattern {
-            Pat::TupleStruct(some) if some.path.is_ident("Some") && some.elems.len() == 1 => {
-                &some.elems[0]
-            }
-            other => bail!(
-                other,
-                "the only pattern that may fail is `Some(..)`; `a.zip(b)` makes one `Option` of two"
-            ),
-        };
-        let option = match self.expr(expr)? {
-            Val::Option(option) => option,
-            other => {
-                bail!(expr, "`let Some` opens an `Option`, but this is {}", other.noun())
-            }
-        };
-        let opened = |this: &mut Self, value| {
-            this.in_scope(this.scope.clone(), |this| {
-                this.bind(pattern, value, expr)?;
-                then(this)
-            })
-        };
-        self.open_option(option, at, opened, otherwise)
     }
 
     /// Runs `some` on the value of an option if it has one, and `none` if not.
@@ -360,7 +329,7 @@ impl Checker {
     }
 }
 
-fn has_let(condition: &Expr) -> bool {
+pub fn has_let(condition: &Expr) -> bool {
     match ungrouped(condition) {
         Expr::Binary(both) => matches!(*both.right, Expr::Let(_)) || has_let(&both.left),
         other => matches!(other, Expr::Let(_)),

@@ -59,6 +59,7 @@ impl Checker {
             Expr::Index(index) => self.index_expr(index),
             Expr::Field(field) => self.field(field),
             Expr::If(branch) => self.if_expr(branch),
+            Expr::Match(it) => self.match_expr(it),
             Expr::Block(block) if block.label.is_none() => self.block(&block.block, false),
             Expr::Assign(assign) => self.assign_expr(assign),
             Expr::ForLoop(each) => self.for_loop(each),
@@ -204,7 +205,7 @@ impl Checker {
     fn name(&mut self, name: &Ident) -> Result<Val> {
         let text = name.to_string();
         match self.scope.get(&text) {
-            Some(Binding::Fixed(value)) => return Ok(value.clone()),
+            Some(Binding::Fixed(value) | Binding::Constant(value)) => return Ok(value.clone()),
             Some(Binding::Variable(variable)) => return Ok(self.variables.get(*variable).clone()),
             None if text == "None" => return Ok(Val::Option(Optional::None)),
             None => {}
@@ -363,9 +364,6 @@ fn own_limit(owner: &Ident, limit: Literal) -> Option<Literal> {
 /// The error for Rust that the language lacks.
 fn missing_construct(expr: &Expr) -> syn::Error {
     let (at, message): (At, _) = match expr {
-        Expr::Match(it) => {
-            (&it.match_token, "the op language has no `match`; use `if` or `if let`")
-        }
         Expr::Return(it) => (
             &it.return_token,
             "`return` can only end the body, or every arm of an `if` that stands directly in it; \

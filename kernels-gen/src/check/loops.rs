@@ -372,6 +372,13 @@ fn refuse_misplaced_exits(body: &syn::Block, label: Option<&syn::Label>) -> Resu
                 refuse_misplaced_exits(&branch.then_branch, None)?;
                 branch.else_branch.iter().try_for_each(|(_, otherwise)| statement(otherwise))
             }
+            Expr::Match(choice) => {
+                refuse_exits(&choice.expr)?;
+                choice.arms.iter().try_for_each(|arm| {
+                    arm.guard.iter().try_for_each(|(_, guard)| refuse_exits(guard))?;
+                    statement(&arm.body)
+                })
+            }
             other => refuse_exits(other),
         }
     }
@@ -409,7 +416,7 @@ fn refuse_exits(expr: &Expr) -> Result<()> {
         Some(exit) => bail!(
             exit,
             "`break` and `continue` take no label and no value, and stand as statements of their \
-             loop or of an `if` in it, outside any closure"
+             loop or of an `if` or a `match` in it, outside any closure"
         ),
         None => Ok(()),
     }

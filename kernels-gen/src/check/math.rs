@@ -297,6 +297,9 @@ impl Checker {
             bail!(exponent_at, "`{name}` takes an integer exponent; for a float, use `powf`");
         }
         let Some(power) = self.known(exponent) else {
+            if self.surely(ty, Need::Integer) && !self.sizes.in_formula {
+                return Ok(self.integer_power(x, exponent));
+            }
             self.need(ty, Need::Float, name, "a run-time exponent")?;
             let exponent = self.cast(exponent, ty);
             return Ok(self.prim(Prim::Powf, [x, exponent]));

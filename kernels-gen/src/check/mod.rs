@@ -27,6 +27,7 @@ mod math;
 mod methods;
 mod operators;
 mod passing;
+mod patterns;
 mod primitives;
 mod reduce;
 mod scan;

@@ -55,7 +55,7 @@ impl Checker {
                     let value =
                         self.conform(value, &TypeForm::parse(&item.ty)?, &item.expr, &what)?;
                     self.give_name(&value, &item.ident.to_string().to_lowercase());
-                    self.scope.add(item.ident.to_string(), Binding::Fixed(value));
+                    self.scope.add(item.ident.to_string(), Binding::Constant(value));
                 }
                 Stmt::Item(syn::Item::Fn(item)) => bail!(
                     item.sig.ident,
@@ -181,14 +181,7 @@ impl Checker {
             Pat::Wild(_) => Ok(()),
             Pat::Paren(inner) => self.bind(&inner.pat, value, at),
             Pat::Reference(inner) => self.bind(&inner.pat, value, at),
-            Pat::Ident(binding) if binding.by_ref.is_some() && binding.mutability.is_some() => {
-                bail!(binding, "{NO_REFERENCES}")
-            }
-            Pat::Ident(binding) if binding.subpat.is_none() => {
-                self.count_steps(value.weight(), at)?;
-                self.bind_name(&binding.ident, value, binding.mutability.is_some());
-                Ok(())
-            }
+            Pat::Ident(name) if name.subpat.is_none() => self.bind_ident(name, value, at),
             Pat::Type(typed) => {
                 let what = format!("`{}`", crate::parse::spell_expr(&typed.pat));
                 let value = self.conform(value, &TypeForm::parse(&typed.ty)?, at, &what)?;
@@ -210,6 +203,15 @@ impl Checker {
         }
     }
 
+    pub(super) fn bind_ident(&mut self, name: &syn::PatIdent, value: Val, at: At) -> Result<()> {
+        if name.by_ref.is_some() && name.mutability.is_some() {
+            bail!(name, "{NO_REFERENCES}");
+        }
+        self.count_steps(value.weight(), at)?;
+        self.bind_name(&name.ident, value, name.mutability.is_some());
+        Ok(())
+    }
+
     pub(super) fn bind_name(&mut self, name: &syn::Ident, value: Val, is_mutable: bool) {
         self.give_name(&value, &name.to_string());
         let binding = match is_mutable {
@@ -225,33 +227,13 @@ impl Checker {
 
     fn bind_items(
         &mut self,
-        mut patterns: Vec<&Pat>,
-        mut items: Vec<Val>,
+        patterns: Vec<&Pat>,
+        items: Vec<Val>,
         whole: At,
         at: At,
     ) -> Result<()> {
-        let is_rest = |pattern: &Pat| matches!(pattern, Pat::Rest(_));
-        for pattern in &patterns {
-            if let Pat::Ident(syn::PatIdent { subpat: Some((_, inner)), .. }) = pattern
-                && is_rest(inner)
-            {
-                bail!(
-                    pattern,
-                    "`..` takes no name in an op; read those items with a range: `x[3..6]`"
-                );
-            }
-        }
-        if let Some(rest) = patterns.iter().position(|pattern| is_rest(pattern)) {
-            patterns.remove(rest);
-            if let Some(skipped) = items.len().checked_sub(patterns.len()) {
-                items.drain(rest..rest + skipped);
-            }
-        }
-        if patterns.len() != items.len() {
-            let taken = crate::parse::counted(patterns.len(), "item", "items");
-            bail!(whole, "this pattern takes {taken}, but the value has {}", items.len());
-        }
-        patterns.into_iter().zip(items).try_for_each(|(pattern, item)| self.bind(pattern, item, at))
+        let pairs = paired(patterns, items, whole)?;
+        pairs.into_iter().try_for_each(|(pattern, item)| self.bind(pattern, item, at))
     }
 
     /// The items of an array or of a literal range.
@@ -309,6 +291,34 @@ impl Checker {
         });
         values.collect::<Result<_>>().map(Val::Tuple)
     }
+}
+
+/// Each pattern of a tuple or an array with its item. A `..` passes over those that are left.
+pub fn paired<'a, T>(
+    mut patterns: Vec<&'a Pat>,
+    items: impl IntoIterator<Item = T>,
+    whole: At,
+) -> Result<Vec<(&'a Pat, T)>> {
+    let mut items: Vec<T> = items.into_iter().collect();
+    let is_rest = |pattern: &Pat| matches!(pattern, Pat::Rest(_));
+    for pattern in &patterns {
+        if let Pat::Ident(syn::PatIdent { subpat: Some((_, inner)), .. }) = pattern
+            && is_rest(inner)
+        {
+            bail!(pattern, "`..` takes no name in an op; read those items with a range: `x[3..6]`");
+        }
+    }
+    if let Some(rest) = patterns.iter().position(|pattern| is_rest(pattern)) {
+        patterns.remove(rest);
+        if let Some(skipped) = items.len().checked_sub(patterns.len()) {
+            items.drain(rest..rest + skipped);
+        }
+    }
+    if patterns.len() != items.len() {
+        let taken = crate::parse::counted(patterns.len(), "item", "items");
+        bail!(whole, "this pattern takes {taken}, but the value has {}", items.len());
+    }
+    Ok(patterns.into_iter().zip(items).collect())
 }
 
 /// Text with a value between each two parts.

@@ -265,6 +265,8 @@ struct Entry {
 #[derive(Clone)]
 pub enum Binding {
     Fixed(Val),
+    /// A `const`, which a pattern compares with.
+    Constant(Val),
     /// The `let mut` variable with this number.
     Variable(usize),
 }

@@ -152,6 +152,10 @@ impl Visit<'_> for Finder {
         branch.else_branch.iter().for_each(|(_, otherwise)| self.visit_expr(otherwise));
     }
 
+    fn visit_arm(&mut self, arm: &syn::Arm) {
+        self.scoped(|this| visit::visit_arm(this, arm));
+    }
+
     fn visit_expr_while(&mut self, each: &syn::ExprWhile) {
         self.scoped(|this| visit::visit_expr_while(this, each));
     }
@@ -169,6 +173,7 @@ impl Visit<'_> for Finder {
 
     fn visit_pat_ident(&mut self, binding: &syn::PatIdent) {
         self.locals.push(binding.ident.clone());
+        visit::visit_pat_ident(self, binding);
     }
 
     // The checker refuses a nested function in its own words.

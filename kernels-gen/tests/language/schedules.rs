@@ -150,6 +150,6 @@ fn a_tile_of_columns_fetches_later_rows_but_not_those_that_it_streams() {
     assert_eq!(fetched(op.backward.as_ref().unwrap()), [Role::Seed(0), Role::Gradient(0)]);
 
     let code = rust(&op);
-    assert!(code.contains("{ prefetch (element (element (out ,"), "{code}");
-    assert!(code.contains("; prefetch (element (element (x ,"), "{code}");
+    assert!(code.contains("{ prefetch_far (element (element (out ,"), "{code}");
+    assert!(code.contains("; prefetch_far (element (element (x ,"), "{code}");
 }

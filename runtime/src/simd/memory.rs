@@ -367,6 +367,19 @@ pub fn prefetch<T>(ptr: *const T) {
     let _ = ptr;
 }
 
+/// The same, into the second-level cache. More of these can be under way, and they evict nothing
+/// that a loop is working on.
+#[inline(always)]
+pub fn prefetch_far<T>(ptr: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as for `prefetch`.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(ptr.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = ptr;
+}
+
 /// Orders this thread's [`V::stream`] stores before its later accesses.
 #[inline(always)]
 pub fn stream_fence() {

@@ -21,6 +21,8 @@ mod active;
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "x86_64")]
+mod blocks;
 mod bytes;
 mod dispatch;
 mod divisor;
@@ -50,13 +52,14 @@ pub use divisor::Divisor;
 pub use lane::Lane;
 pub use level::SimdLevel;
 pub use loops::{one_vector, parts};
-pub use memory::{prefetch, stream_fence};
+pub(crate) use memory::prefetch;
+pub use memory::{prefetch_far, stream_fence};
 pub use one::One;
 pub use register::Simd;
 pub use stretch::{stretched, stretched_run};
 pub use support::*;
 pub use transpose::transpose;
-pub(crate) use transpose::transpose_words;
+pub(crate) use transpose::{transpose_lines, transpose_words};
 pub use vector::V;
 
 pub use crate::{__lanes as lanes, __lanes_once as lanes_once};

@@ -4,7 +4,6 @@ use super::{All, One, Simd, V, element};
 use crate::Element;
 
 /// A tile of up to this many elements is taken to be in the cache, or fetched by its kernel.
-#[cfg(target_arch = "x86_64")]
 const CACHED: i64 = 48 * 64;
 
 /// Copies `from[row][column]` to `to[column][row]`. Each side is given as the addresses of its
@@ -21,6 +20,13 @@ pub unsafe fn transpose<S: Simd, A: Element, B: Element<Compute = A::Compute>>(
     columns: i64,
 ) {
     let (from, to) = ((from[0], pitch(from)), (to[0], pitch(to)));
+    if const { S::LANES == 16 && size_of::<A>() == 4 && size_of::<B>() == 4 }
+        && rows * columns > CACHED
+        // SAFETY: the caller's promise. Types of one size and compute type are the same.
+        && unsafe { transpose_lines((from.0.cast(), from.1), (to.0.cast(), to.1), rows, columns) }
+    {
+        return;
+    }
     #[cfg(target_arch = "x86_64")]
     if const { S::LANES > 1 && size_of::<A::Compute>() >= 4 }
         && rows.min(columns) >= 8
@@ -56,6 +62,26 @@ pub(crate) unsafe fn transpose_words(
     // SAFETY: the caller's promise, and every vector level has AVX2.
     #[cfg(target_arch = "x86_64")]
     return unsafe { super::avx2::transpose(from, to, rows, columns) };
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+/// Like [`transpose_words`], for planes that are not in the cache.
+///
+/// # Safety
+///
+/// As for [`transpose`], and on x86-64 the CPU must have AVX-512.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub(crate) unsafe fn transpose_lines(
+    from: (*mut f32, i64),
+    to: (*mut f32, i64),
+    rows: i64,
+    columns: i64,
+) -> bool {
+    // SAFETY: the caller's promise.
+    #[cfg(target_arch = "x86_64")]
+    return unsafe { super::avx512::by_squares(from, to, rows, columns) };
     #[cfg(not(target_arch = "x86_64"))]
     false
 }

@@ -311,7 +311,7 @@ impl Code<'_> {
             let length = || format!("({range}).end - ({range}).start");
             let ahead = fetch.ahead.map_or_else(length, |ahead| self.plain(ahead));
             let address = self.address(fetch.buffer, &fetch.index, |_| false);
-            let call = format!("prefetch(element({address}, {ahead}));");
+            let call = format!("prefetch_far(element({address}, {ahead}));");
             let is_result = any_stmt(&each.body, &mut |stmt| {
                 stmt.written() == Some(fetch.buffer) && is_streamable(self.func, stmt)
             });

@@ -7,7 +7,7 @@ use crate::ir::{
 use crate::schedule::analysis::access;
 
 /// How many indices ahead.
-const DISTANCE: i64 = 8;
+const DISTANCE: i64 = 16;
 
 pub fn fetch_picked_rows(func: &mut Func, kernel: &mut Kernel) -> Option<()> {
     kernel.fetches.is_empty().then_some(())?;

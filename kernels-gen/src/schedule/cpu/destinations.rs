@@ -17,7 +17,7 @@ pub const SHARED_WORK: i64 = 1 << 20;
 /// The steps of one list.
 const STEPS: i64 = 512;
 /// How many of a thread's own steps ahead it fetches.
-const DISTANCE: i64 = 6;
+const DISTANCE: i64 = 16;
 
 /// A thread's part of a scatter's target.
 pub struct Share {

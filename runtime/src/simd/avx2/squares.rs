@@ -4,16 +4,11 @@ use std::arch::x86_64::*;
 
 use super::Avx2;
 use crate::Element;
+use crate::simd::blocks::{BLOCK, blocks};
 use crate::simd::register::reinterpret;
 use crate::simd::{All, V, at, element, prefetch};
 
 const SQUARE: i64 = 8;
-/// Four squares use whole cache lines on both sides.
-const BLOCK: i64 = 2 * SQUARE;
-/// How far the blocks go along the longer side before the next of the shorter side take their turn.
-const STRETCH: i64 = 8 * BLOCK;
-/// How many blocks ahead memory is fetched. The hardware cannot follow so many rows.
-const AHEAD: usize = 4;
 
 /// An array of eight items. This is not a loop, so they stay in registers.
 macro_rules! eight {
@@ -45,10 +40,7 @@ pub unsafe fn by_squares<A: Element, B: Element<Compute = A::Compute>>(
         fetch_rows(source(row, column));
         fetch_rows(target(row, column));
     };
-    let mut fetched = Blocks::new(rows, columns);
-    fetched.by_ref().take(AHEAD).for_each(fetch);
-    for (top, left) in Blocks::new(rows, columns) {
-        fetched.next().into_iter().for_each(fetch);
+    for (top, left) in blocks(rows, columns, fetch) {
         for column in [left, left + SQUARE].into_iter().filter(|&column| column < columns) {
             let column = column.min(columns - SQUARE);
             for row in [top, top + SQUARE].into_iter().filter(|&row| row < rows) {
@@ -78,45 +70,6 @@ unsafe fn store_one<A: Element, B: Element<Compute = A::Compute>>(
     unsafe {
         let turned = square(from);
         let _ = eight!(|row| turned[row].store(element(to.0, at(row as i64, to.1, 0)), All));
-    }
-}
-
-/// The first row and column of each block.
-struct Blocks {
-    is_wide: bool,
-    long: i64,
-    short: i64,
-    stretch: i64,
-    along: i64,
-    across: i64,
-}
-
-impl Blocks {
-    #[inline(always)]
-    fn new(rows: i64, columns: i64) -> Self {
-        let (long, short) = (rows.max(columns), rows.min(columns));
-        Self { is_wide: columns > rows, long, short, stretch: 0, along: 0, across: 0 }
-    }
-}
-
-impl Iterator for Blocks {
-    type Item = (i64, i64);
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<(i64, i64)> {
-        let (along, across) = (self.along, self.across);
-        if along >= self.long {
-            return None;
-        }
-        self.along += BLOCK;
-        if self.along >= self.long.min(self.stretch + STRETCH) {
-            self.across += BLOCK;
-            if self.across >= self.short {
-                (self.stretch, self.across) = (self.stretch + STRETCH, 0);
-            }
-            self.along = self.stretch;
-        }
-        Some(if self.is_wide { (across, along) } else { (along, across) })
     }
 }
 

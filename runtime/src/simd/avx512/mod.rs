@@ -16,6 +16,7 @@ macro_rules! avx512 {
 
 mod access;
 mod narrow;
+mod squares;
 mod wide;
 
 use std::arch::x86_64::*;
@@ -23,6 +24,7 @@ use std::arch::x86_64::*;
 use super::register::inlined;
 use super::{Simd, V};
 use crate::Element;
+pub use squares::by_squares;
 
 #[derive(Clone, Copy)]
 pub struct Avx512;

@@ -98,7 +98,7 @@ at_every_level! {
     }
 
     fn a_transpose_moves_each_element_and_no_other<S>() {
-        let sizes = super::all_pairs(&[0, 1, 2, 3, 4, 5, 7, 8, 9, 21, 64, 150]);
+        let sizes = super::all_pairs(&[0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 21, 64, 150, 257]);
         for ((rows, columns), gap) in sizes.into_iter().flat_map(|it| [(it, 0), (it, 3)]) {
             let (from_pitch, to_pitch) = (columns + gap, rows + gap);
             let mut from: Vec<f32> = (0..rows * from_pitch).map(|at| at as f32).collect();

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::{Axis, Plan};
 use crate::cpu::threads;
 use crate::rank::MAX_RANK;
-use crate::simd::{SimdLevel, transpose_words};
+use crate::simd::{SimdLevel, transpose_lines, transpose_words};
 
 /// Less than this is not worth handing to another thread.
 const TASK_BYTES: usize = 128 << 10;
@@ -82,12 +82,8 @@ unsafe fn copy_as<T: Copy>(mut plan: Plan) {
             unsafe {
                 let to = (to as *mut T).offset(cursor.to);
                 let from = (from as *const T).offset(cursor.from);
-                if transposes
-                    && (rows.to.unsigned_abs() * size_of::<T>()).is_multiple_of(CONFLICT_BYTES)
-                {
-                    transpose_through_cache(to, from, rows, columns);
-                } else if transposes {
-                    transpose_tile(to, from, rows, columns);
+                if transposes {
+                    transpose(to, from, rows, columns);
                 } else {
                     copy_tile(to, from, rows, columns);
                 }
@@ -152,6 +148,29 @@ unsafe fn copy_tile<T: Copy>(to: *mut T, from: *const T, rows: Axis, columns: Ax
                     to.offset(column * columns.to).write(from.offset(column * columns.from).read());
                 }
             }),
+        }
+    }
+}
+
+/// Picks the way that suits the CPU and the cache.
+///
+/// # Safety
+/// As for [`transpose_through_cache`].
+#[inline]
+unsafe fn transpose<T: Copy>(to: *mut T, from: *const T, rows: Axis, columns: Axis) {
+    let sides = ((from.cast_mut().cast(), columns.from as i64), (to.cast(), rows.to as i64));
+    // SAFETY: the caller's promise, and the level is tested.
+    unsafe {
+        if size_of::<T>() == 4
+            && SimdLevel::best() == SimdLevel::Avx512
+            && transpose_lines(sides.0, sides.1, columns.size as i64, rows.size as i64)
+        {
+            return;
+        }
+        if (rows.to.unsigned_abs() * size_of::<T>()).is_multiple_of(CONFLICT_BYTES) {
+            transpose_through_cache(to, from, rows, columns);
+        } else {
+            transpose_tile(to, from, rows, columns);
         }
     }
 }

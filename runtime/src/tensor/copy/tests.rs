@@ -51,6 +51,7 @@ fn copies_every_layout_at_every_element_size() {
 fn threads_share_a_large_copy() {
     for shape in [[3, 131, 257], [1, 2, 40_001], [20_001, 2, 3]] {
         check::<f64>(shape, &Device::cpu());
+        check::<f32>(shape, &Device::cpu());
     }
 }
 

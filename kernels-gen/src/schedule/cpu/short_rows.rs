@@ -19,12 +19,13 @@ use crate::schedule::peel::peel;
 use crate::schedule::{collapse, on_host};
 
 /// The longest row that is worth transposing for several passes, and for one.
-const LONGEST: [i64; 2] = [48, 10];
+const LONGEST: [i64; 2] = [31, 10];
 /// Elements of any size but four bytes are transposed in registers only by squares of this side.
 const SQUARE: i64 = 8;
 const FEWEST_ROWS: i64 = 16;
-/// The rows of a tile, whose buffers stay in the first cache.
-const TILE: i64 = 64;
+/// The rows of a tile, and of one whose rows are longer than one pass would take. Its buffers stay in
+/// the first cache, and it is over before the fetches of the next have run dry.
+const TILE: [i64; 2] = [64, 32];
 
 /// The host's test for the variant, and its steps, if the nest folds rows in plain passes.
 pub fn variant(func: &mut Func, nest: &Nest, steps: &mut Vec<Step>) -> Option<(Value, Vec<Step>)> {
@@ -55,7 +56,9 @@ pub fn variant(func: &mut Func, nest: &Nest, steps: &mut Vec<Step>) -> Option<(V
             let ways = [host.with(Prim::Eq, bytes, 4), host.prim(Prim::And, halves)];
             tests.push(host.prim(Prim::Or, ways));
         }
-        (host.combine(Prim::And, tests), host.int(TILE))
+        let (is_tiny, [tall, low]) =
+            (host.with(Prim::Le, length, LONGEST[1]), TILE.map(|it| host.int(it)));
+        (host.combine(Prim::And, tests), host.select(is_tiny, tall, low))
     });
     let mut short = Vec::new();
     if !checks.is_empty() {

@@ -60,6 +60,8 @@ const SPECIAL: &[&str] = &[
     "(op::uniform(7, #i) as T)",
     "[#f, #f, #f][#i.rem_euclid(3)]",
     "({ let twice = |v: T| v * #f; twice(#f) - twice(#f) })",
+    "(match #i { ..0 | 2 => #f, 1 if #t => #f, other => #f * (other % 3) as T })",
+    "(match (#t.then(|| #f), #t) { (None, _) => #f, (Some(v), true) => v * #f, (Some(v), _) => v })",
 ];
 
 const INTEGERS: &[&str] = &[
@@ -75,6 +77,7 @@ const INTEGERS: &[&str] = &[
     "#i.max(0)",
     "#i.abs()",
     "(#i ^ 1)",
+    "((#i % 3).pow(#i % 3 + 1) % 5)",
     "(#t as i64)",
     "((#f.sin() * 2.5).floor() as i64)",
 ];

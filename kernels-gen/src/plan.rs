@@ -155,6 +155,28 @@ impl Step {
         }
     }
 
+    /// The [buffers](Self::buffers) of some steps and of all inside them.
+    pub fn used(steps: &[Step]) -> BTreeSet<BufferId> {
+        let mut used = BTreeSet::new();
+        for step in steps {
+            step.walk(&mut |step| step.buffers(|buffer| _ = used.insert(buffer)));
+        }
+        used
+    }
+
+    /// The buffers that the host allocates in some steps.
+    pub fn allocated(steps: &[Step]) -> BTreeSet<BufferId> {
+        let mut allocated = BTreeSet::new();
+        for step in steps {
+            step.walk(&mut |step| {
+                if let Self::Host(stmt) = step {
+                    allocated.extend(stmt.allocated());
+                }
+            });
+        }
+        allocated
+    }
+
     /// Visits the step and all inside it.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Step)) {
         visit(self);

@@ -153,3 +153,34 @@ fn a_tile_of_columns_fetches_later_rows_but_not_those_that_it_streams() {
     assert!(code.contains("{ prefetch_far (element (element (out ,"), "{code}");
     assert!(code.contains("; prefetch_far (element (element (x ,"), "{code}");
 }
+
+/// The most scratch buffers of products that are alive at once.
+fn most_scratch(plan: &Plan) -> usize {
+    let (mut alive, mut most) = (std::collections::BTreeSet::new(), 0);
+    plan.walk(|step| {
+        match step {
+            &Step::Host(Stmt::Alloc { buffer, .. })
+                if ["sums", "factor"].contains(&&*plan.func[buffer].name) =>
+            {
+                alive.insert(buffer);
+            }
+            Step::Free(buffer) => _ = alive.remove(buffer),
+            _ => {}
+        }
+        most = most.max(alive.len());
+    });
+    most
+}
+
+#[test]
+fn a_computed_side_and_its_gradient_are_not_held_at_once() {
+    let op = compiled(
+        "fn f(x: Tensor<f32, B, N, C>, shift: Tensor<f32, B, N, K>, w: Tensor<f32, O, C, K>)
+            -> Tensor<f32, B, O, N> {
+            tensor(|b: B, o: O, n: N| {
+                sum(|c: C, k: K| w[[o, c, k]] * (x[[b, n, c]] + shift[[b, n, k]]).sin())
+            })
+        }",
+    );
+    assert_eq!(most_scratch(op.backward.as_ref().unwrap()), 1);
+}

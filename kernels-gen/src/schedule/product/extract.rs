@@ -23,6 +23,8 @@ pub struct Extraction {
     pub scratch: Vec<BufferId>,
     pub products: usize,
     pub outlines: Vec<Outline>,
+    /// How many of the last steps only leave sums in scratch memory, for the rest of the nest.
+    waiting: usize,
 }
 
 impl Extraction {
@@ -38,6 +40,27 @@ impl Extraction {
         }
         extraction.steps.extend((!work.is_empty()).then(|| nest(work)));
         extraction
+    }
+
+    /// Adds the steps of a product into `out`. One that is over with them goes before those whose
+    /// sums must wait, if it can, so that their scratch is not held at once.
+    fn add(&mut self, steps: Vec<Step>, out: BufferId) {
+        let own = Step::allocated(&steps);
+        let (mut at, start) = (self.steps.len(), self.steps.len() - self.waiting);
+        let waiting = &self.steps[start..];
+        if own.contains(&out) {
+            self.waiting += steps.len();
+        } else if !own.is_empty()
+            && !has_check(&steps)
+            && !has_check(waiting)
+            && Step::used(&steps).is_disjoint(&Step::allocated(waiting))
+            && !Step::used(waiting).contains(&out)
+        {
+            at = start;
+        } else {
+            self.waiting = 0;
+        }
+        self.steps.splice(at..at, steps);
     }
 }
 
@@ -58,6 +81,7 @@ impl Extractor<'_> {
             self.done.scratch.extend(hoisted.alloc.as_ref().and_then(Stmt::allocated));
             self.done.steps.extend(hoisted.alloc.map(Step::Host));
             self.done.steps.extend((!hoisted.producer.is_empty()).then(|| nest(hoisted.producer)));
+            self.done.waiting = 0;
             return Some(hoisted.rest);
         }
 
@@ -83,6 +107,7 @@ impl Extractor<'_> {
             let rest = replace_fold(self.func, self.work, site, sums, &vars)?;
             (Access::at(sums, &vars), Outcome::Replace, rest)
         };
+        let filled = out.buffer;
         let product = on_host(self.func, &mut steps, |host| {
             operands::product(host, site, &levels, [a, b, out], outcome)
         });
@@ -91,7 +116,7 @@ impl Extractor<'_> {
             let arms = if holds { [steps, Vec::new()] } else { [Vec::new(), steps] };
             steps = vec![Step::If { condition, arms }];
         }
-        self.done.steps.extend(steps);
+        self.done.add(steps, filled);
         self.done.products += 1;
         let (ty, loops) = (self.func[site.term].ty, site.form.loops.clone());
         self.done.outlines.push(Outline { ty, levels, loops });
@@ -191,6 +216,14 @@ impl Extractor<'_> {
         let access = operands::destination(self.func, site, access, self.unallocated)?;
         Some((route, access))
     }
+}
+
+/// Whether a kernel of the steps may refuse the call, so that their order shows.
+fn has_check(steps: &[Step]) -> bool {
+    steps.iter().any(|step| match step {
+        Step::Nest(nest) => nest.body.iter().any(Stmt::has_check),
+        other => other.blocks().iter().any(|inner| has_check(inner)),
+    })
 }
 
 /// The nest without the statement at the end of `route`.

@@ -35,10 +35,10 @@ macro_rules! against_rust {
 
 against_rust! {
     numbers: |a, b| {
-        const FOUR: i64 = 4;
+        const THREE: i64 = 3;
         match a {
             ..=-3 => 1,
-            -2 | 0 | FOUR => 2,
+            -2 | 0 | THREE => 2,
             small @ 1..3 if small > b => 10 * small,
             other if other == b => 3,
             i64::MAX => 4,

@@ -101,17 +101,18 @@ impl Checker {
 
     /// Squares and multiplies, for an exponent that Rust would hold in a `u32`.
     pub(super) fn integer_power(&mut self, base: Value, exponent: Value) -> Value {
-        let exponent = self.cast(exponent, Type::I64);
+        let mut exponent = self.cast(exponent, Type::I64);
         let tests = [self.by(Prim::Ge, exponent, 0), self.by(Prim::Le, exponent, u32::MAX.into())];
         let holds = self.prim(Prim::And, tests);
         let parts = ["an integer's exponent is in 0..2^32, but this is ", ""].map(str::to_owned);
         self.check(holds, Fault::Require { parts: parts.into() }, vec![exponent]);
         let (mut power, mut square) = (self.integer(self.type_of(base), 1), base);
-        for bit in 0..u32::BITS {
-            let own = self.by(Prim::And, exponent, 1 << bit);
+        for _ in 0..u32::BITS {
+            let own = self.by(Prim::And, exponent, 1);
             let choice = [self.by(Prim::Ne, own, 0), self.prim(Prim::Mul, [power, square]), power];
             power = self.prim(Prim::Select, choice);
             square = self.prim(Prim::Mul, [square, square]);
+            exponent = self.by(Prim::Shr, exponent, 1);
         }
         power
     }

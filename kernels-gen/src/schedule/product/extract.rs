@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::hoist::{hoist, writes};
-use super::{Outline, nest, operands, reshape};
+use super::{Outline, nest, operands, order, reshape};
 use crate::ir::{
     Block, BufferId, Builder, Expr, Extent, Func, Needs, Prim, Route, Stmt, Value, Write, block_at,
     for_each_stmt, routes,
@@ -23,13 +23,11 @@ pub struct Extraction {
     pub scratch: Vec<BufferId>,
     pub products: usize,
     pub outlines: Vec<Outline>,
-    /// How many of the last steps only leave sums in scratch memory, for the rest of the nest.
-    waiting: usize,
 }
 
 impl Extraction {
     pub fn of(func: &mut Func, known: &Known, mut work: Block, unallocated: &[Stmt]) -> Self {
-        let mut extraction = Self::default();
+        let (mut extraction, mut parts) = (Self::default(), Vec::new());
         for _ in 0..MOST_CHANGES {
             let facts = Facts::new(known, &work);
             let found = sites(func, &facts, &work);
@@ -37,30 +35,14 @@ impl Extraction {
                 Extractor { func, facts: &facts, work: &work, unallocated, done: &mut extraction };
             let Some(rest) = found.iter().find_map(|site| extractor.advance(site)) else { break };
             work = rest;
+            if extraction.products > parts.len() {
+                parts.push(std::mem::take(&mut extraction.steps));
+            }
         }
+        parts.push(std::mem::take(&mut extraction.steps));
+        extraction.steps = order::by_lifetimes(parts, &work);
         extraction.steps.extend((!work.is_empty()).then(|| nest(work)));
         extraction
-    }
-
-    /// Adds the steps of a product into `out`. One that is over with them goes before those whose
-    /// sums must wait, if it can, so that their scratch is not held at once.
-    fn add(&mut self, steps: Vec<Step>, out: BufferId) {
-        let own = Step::allocated(&steps);
-        let (mut at, start) = (self.steps.len(), self.steps.len() - self.waiting);
-        let waiting = &self.steps[start..];
-        if own.contains(&out) {
-            self.waiting += steps.len();
-        } else if !own.is_empty()
-            && !has_check(&steps)
-            && !has_check(waiting)
-            && Step::used(&steps).is_disjoint(&Step::allocated(waiting))
-            && !Step::used(waiting).contains(&out)
-        {
-            at = start;
-        } else {
-            self.waiting = 0;
-        }
-        self.steps.splice(at..at, steps);
     }
 }
 
@@ -81,7 +63,6 @@ impl Extractor<'_> {
             self.done.scratch.extend(hoisted.alloc.as_ref().and_then(Stmt::allocated));
             self.done.steps.extend(hoisted.alloc.map(Step::Host));
             self.done.steps.extend((!hoisted.producer.is_empty()).then(|| nest(hoisted.producer)));
-            self.done.waiting = 0;
             return Some(hoisted.rest);
         }
 
@@ -107,7 +88,6 @@ impl Extractor<'_> {
             let rest = replace_fold(self.func, self.work, site, sums, &vars)?;
             (Access::at(sums, &vars), Outcome::Replace, rest)
         };
-        let filled = out.buffer;
         let product = on_host(self.func, &mut steps, |host| {
             operands::product(host, site, &levels, [a, b, out], outcome)
         });
@@ -116,7 +96,7 @@ impl Extractor<'_> {
             let arms = if holds { [steps, Vec::new()] } else { [Vec::new(), steps] };
             steps = vec![Step::If { condition, arms }];
         }
-        self.done.add(steps, filled);
+        self.done.steps.extend(steps);
         self.done.products += 1;
         let (ty, loops) = (self.func[site.term].ty, site.form.loops.clone());
         self.done.outlines.push(Outline { ty, levels, loops });
@@ -216,14 +196,6 @@ impl Extractor<'_> {
         let access = operands::destination(self.func, site, access, self.unallocated)?;
         Some((route, access))
     }
-}
-
-/// Whether a kernel of the steps may refuse the call, so that their order shows.
-fn has_check(steps: &[Step]) -> bool {
-    steps.iter().any(|step| match step {
-        Step::Nest(nest) => nest.body.iter().any(Stmt::has_check),
-        other => other.blocks().iter().any(|inner| has_check(inner)),
-    })
 }
 
 /// The nest without the statement at the end of `route`.

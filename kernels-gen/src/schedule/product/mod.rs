@@ -8,6 +8,7 @@ mod allocate;
 mod extract;
 mod hoist;
 mod operands;
+mod order;
 mod reshape;
 
 pub use allocate::allocate_first_use;

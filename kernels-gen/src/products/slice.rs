@@ -1,6 +1,6 @@
 //! The statements that compute a factor, taken out of their loops and put under others.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::Facts;
 use super::facts::Vars;
@@ -56,10 +56,15 @@ impl Slice {
             }
         }
         kept.reverse();
-        // What follows a `require!` may rely on it, and so stays inside its loops.
-        let mut vouched = Vars::new();
+        // What follows a `require!` may rely on it, and so stays inside its loops. So does what uses the
+        // result of a statement, whose checks may follow more loops than that result does.
+        let (mut vouched, mut homes) = (Vars::new(), HashMap::<Value, Vars>::new());
         for (stmt, vars) in &mut kept {
             vars.extend(&vouched);
+            stmt.walk(|it| {
+                it.operands(|value| vars.extend(homes.get(&value).into_iter().flatten()))
+            });
+            stmt.results(|value| _ = homes.insert(value, vars.clone()));
             if is_requirement(func, stmt) {
                 vouched.clone_from(vars);
             }

@@ -51,7 +51,8 @@ fn schedule(mut func: Func, direction: &str) -> Plan {
     ragged::flatten_local_lists(&mut func);
     optional::guard_inputs(&mut func);
     let guards = optional::guard(&mut func);
-    simplify::sink(&mut func.body, &[]);
+    // The allocations need their guards too.
+    simplify::sink(&mut func.body, &Vec::from_iter(guards.values().copied()));
     let mut steps = outline::outline(&mut func, &guards);
     unrounded::keep_terms_wide(&mut func, &mut steps);
     lifetimes::free_after_last_use(&func, &mut steps);

@@ -34,23 +34,7 @@ pub fn guard(func: &mut Func) -> BTreeMap<BufferId, Value> {
         };
         requests.insert(buffer, own);
     }
-    // What a statement reads is needed whenever anything that it makes is. `None` is always.
-    for stmt in func.body.iter().rev() {
-        let mut needed =
-            Some(Requests::new()).filter(|_| !stmt.has_check() && !stmt.has_intrinsic());
-        stmt.results(|_| needed = None);
-        stmt.walk(|inner| {
-            if let Some(written) = inner.written().and_then(|buffer| requests.get(&buffer)) {
-                needed = union(needed.take(), written);
-            }
-        });
-        stmt.walk(|inner| {
-            let primitive_output = inner.written().filter(|_| matches!(inner, Stmt::Intrinsic(_)));
-            for buffer in inner.read().into_iter().chain(primitive_output) {
-                requests.entry(buffer).and_modify(|own| *own = union(own.take(), &needed));
-            }
-        });
-    }
+    pass_to_sources(&func.body, &mut requests);
 
     let mut builder = Builder::new(func);
     let mut conditions: BTreeMap<&Requests, Value> = BTreeMap::new();
@@ -83,6 +67,35 @@ pub fn guard(func: &mut Func) -> BTreeMap<BufferId, Value> {
         guards.remove(&buffer);
     }
     guards
+}
+
+/// What a statement reads is needed whenever anything that it makes is. `None` is always.
+fn pass_to_sources(block: &[Stmt], requests: &mut BTreeMap<BufferId, Option<Requests>>) {
+    for stmt in block.iter().rev() {
+        // Each statement of an arm becomes a kernel of its own, which runs or not by itself.
+        if let Stmt::If(branch) = stmt {
+            branch.arms.iter().for_each(|arm| pass_to_sources(arm, requests));
+            continue;
+        }
+        let mut needed =
+            Some(Requests::new()).filter(|_| !stmt.has_check() && !stmt.has_intrinsic());
+        stmt.results(|_| needed = None);
+        let mut private = BTreeSet::new();
+        stmt.walk(|inner| {
+            private.extend(inner.allocated());
+            match inner.written().map(|buffer| (buffer, requests.get(&buffer))) {
+                Some((_, Some(written))) => needed = union(needed.take(), written),
+                Some((buffer, None)) if !private.contains(&buffer) => needed = None,
+                _ => {}
+            }
+        });
+        stmt.walk(|inner| {
+            let primitive_output = inner.written().filter(|_| matches!(inner, Stmt::Intrinsic(_)));
+            for buffer in inner.read().into_iter().chain(primitive_output) {
+                requests.entry(buffer).and_modify(|own| *own = union(own.take(), &needed));
+            }
+        });
+    }
 }
 
 fn union(a: Option<Requests>, b: &Option<Requests>) -> Option<Requests> {

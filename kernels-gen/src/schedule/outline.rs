@@ -3,7 +3,7 @@
 //! Each loop of the top level is a nest. A scalar that needs data is recomputed by each nest that
 //! uses it, or, if it comes from a loop, passed on in a buffer of one element.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::analysis::is_index_check;
 use super::peel::{guarded_arm, peel, sole_work};
@@ -206,6 +206,7 @@ impl Outliner<'_> {
     ) {
         let product::Products { deciding, pays, steps: mut rough } = products;
         self.finish(deciding, steps);
+        let pays = self.and_sources_exist(Some(pays), &work, steps).unwrap_or(pays);
         let (waiting, mut plain) = (self.unallocated.clone(), Vec::new());
         self.nest(work, later, &mut plain);
         for alloc in &waiting {
@@ -217,6 +218,21 @@ impl Outliner<'_> {
         }
         let arms = [self.finished(rough), plain];
         steps.push(Step::If { condition: pays, arms });
+    }
+
+    /// The host's condition that `test` holds and that all which `work` reads is allocated. Where it
+    /// is not, nobody has asked for what `work` stores, but its loads need not stand behind that test.
+    fn and_sources_exist(
+        &mut self,
+        test: Option<Value>,
+        work: &[Stmt],
+        steps: &mut Vec<Step>,
+    ) -> Option<Value> {
+        let mut tests = BTreeSet::from_iter(test);
+        for_each_stmt(work, &mut |stmt| {
+            tests.extend(stmt.read().and_then(|it| self.guards.get(&it)))
+        });
+        on_host(self.func, steps, |host| host.combine(Prim::And, tests))
     }
 
     fn finished(&mut self, rough: Vec<Step>) -> Vec<Step> {
@@ -252,6 +268,7 @@ impl Outliner<'_> {
             Nest { grid: Vec::new(), body: Renaming::default().block(self.func, &block) };
         self.lift_host_values(&mut nest, None, steps);
         let guard = self.peel(&mut nest, steps);
+        let guard = self.and_sources_exist(guard, &nest.body, steps);
         let shared = reuse::shared(self.func, &nest, [&self.read_only, &self.orders], steps);
         // The runtime sums a seed that it shares, so such a gradient is not split into runs.
         let shrinkable = if shared.is_some() { &[][..] } else { &self.unallocated };

@@ -423,3 +423,73 @@ fn side_of_an_empty_sum(x: Tensor<f32, N>, gain: Tensor<f32, M>, keeps: bool) ->
     let kept: Tensor<i64, K> = filter(|_: N| keeps);
     tensor(|i: M, j: M| sum(|k: K| x.get(k + i).unwrap_or(0.0) * (gain.get(j + 1).unwrap_or(0.0) + 0.5)))
 }
+
+/// The sum for `scale[0]` stands in a branch, and reads a gradient that `rows` alone does not need.
+#[op]
+fn sum_of_an_unwanted_gradient(
+    scale: Tensor<f32, A>,
+    taps: Tensor<f32, N, D>,
+    rows: Tensor<f32, N, D, A>,
+) -> Tensor<f32, A, N> {
+    tensor(|_: A, n: N| {
+        sum(|d: D, a: A| taps.get([0, d]).unwrap_or(0.0) * scale[a] * rows[[n, 0, a]] * scale[0])
+    })
+}
+
+/// The kernels repeat a check, and so run even when the gradient of `state` has no memory.
+#[op]
+fn check_beside_an_unwanted_gradient(
+    x: Tensor<f32, D>,
+    other: Tensor<f32, N>,
+) -> (Tensor<f32, N>, Tensor<f32, N>) {
+    let mut state = if x[0] > 0.0 { tensor(|_: N| 0.5) } else { tensor(|_: N| x[1]) };
+    for _ in 0..N {
+        state[0] = state[0];
+    }
+    (tensor(|n: N| other[n]), tensor(|_: N| state[0]))
+}
+
+/// Only the second arm stores to the gradient of `picked`, which is allocated before the branch.
+#[op]
+fn guard_used_by_one_arm(
+    a: Tensor<f32, C>,
+    b: Tensor<f32, N>,
+    other: Tensor<f32, C>,
+    mask: Tensor<bool, C>,
+    flag: bool,
+) -> Tensor<f32, N, C> {
+    let picked = tensor(|c: C| if a[c] <= 0.5 { b[0] } else { a[0] });
+    if flag {
+        tensor(|_: N, _: C| 0.5)
+    } else {
+        tensor(|_: N, _: C| if mask[0] { sum(|c: C| picked[(c + 1) % C]) } else { other[0] })
+    }
+}
+
+/// The branch follows `q` for its check, though its value does not.
+#[op]
+fn side_with_a_checked_branch(
+    a: Tensor<f32, N, N>,
+    b: Tensor<f32, N, N>,
+    index: Tensor<i64, K>,
+    flag: bool,
+) -> Tensor<f32, P, K> {
+    dim!(P = K + 1);
+    dim!(Q = 2 * K);
+    tensor(|p: P, k: K| {
+        sum(|_: N, q: Q| {
+            let gain = if flag { let _checked = wrap(index[q as i64 / 2], N); 0.5 } else { a[[0, 0]] };
+            a.get([q as i64, p as i64]).unwrap_or(0.0)
+                * b.get([q as i64, 0]).unwrap_or(0.0)
+                * (k as f32 * gain + 0.5)
+        })
+    })
+}
+
+/// The result and the new value could each take over the memory of `p`, but not both.
+#[op]
+fn old_value_as_a_result(p: &mut Tensor<f32, N>) -> Tensor<f32, N> {
+    let old = tensor(|n: N| p[n]);
+    *p = tensor(|_: N| 0.5);
+    old
+}

@@ -110,7 +110,17 @@ impl<'a> Machine<'a> {
     }
 
     fn may_adopt(&self, from: BufferId, to: BufferId) -> bool {
+        // As in the runtime, a `&mut` input goes to a buffer only if no other holds its memory.
+        let is_taken = match self.slot(from) {
+            slot @ Slot::Of(Role::Input(param)) => {
+                self.func.signature.outputs.iter().any(|it| it.updates == Some(param))
+                    && self.slots.values().filter(|&at| self.slots.get(&slot) == Some(at)).count()
+                        > 1
+            }
+            _ => false,
+        };
         self.machinery.adopts
+            && !is_taken
             && self.has(self.slot(from))
             && matches!(
                 self.slot(to),

@@ -67,7 +67,7 @@ ops! {
     chain_of_options, shifts_of_mixed_types, equal_rows, exits_of_a_let_and_a_chain,
     mean_with_memory, axis_of_an_absent_argument,
     sum_of_an_unwanted_gradient, guard_used_by_one_arm, side_with_a_checked_branch,
-    check_beside_an_unwanted_gradient, old_value_as_a_result,
+    check_beside_an_unwanted_gradient, old_value_as_a_result, private_store_behind_a_test,
 }
 
 ops! {

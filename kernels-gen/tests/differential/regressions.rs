@@ -493,3 +493,15 @@ fn old_value_as_a_result(p: &mut Tensor<f32, N>) -> Tensor<f32, N> {
     *p = tensor(|_: N| 0.5);
     old
 }
+
+/// The inner sum ignores its position and reads only in range, but its store must stay behind the test.
+#[op]
+fn private_store_behind_a_test(x: Tensor<i64, M>, k: usize) -> Tensor<i64, M> {
+    dim!(N = k / 2);
+    dim!(Two = 2);
+    let total = |m: M| {
+        let marked = scatter_max(tensor(|_: N| 1), |_: Two| ([N - 1], x[m]));
+        sum(|n: N| marked[n])
+    };
+    tensor(|at: M| x[at] + if N > 0 { sum(|m: M| total(m)) } else { 0 })
+}

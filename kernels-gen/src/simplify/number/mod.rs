@@ -200,7 +200,9 @@ impl Numbering<'_> {
                     if store.write == Write::Once && self.open_states.contains(&store.buffer) {
                         self.elements.push((store.buffer, store.index.clone(), store.value, here));
                     }
-                    self.pin(self.buffer_level(store.buffer), here);
+                    // Its check may have moved out already, and then holds only where this is reached.
+                    let is_in_range = self.is_in_range(store.buffer, &store.index);
+                    self.pin(if is_in_range { self.buffer_level(store.buffer) } else { 0 }, here);
                     self.place(stmt, here);
                 }
                 Stmt::Alloc { buffer, .. } => {
